@@ -1,4 +1,4 @@
-"""MetaSchedule through four faults, on stock TVM and on our stack: python -m benchmarks.night"""
+"""MetaSchedule through faults, on stock TVM and on our stack: python -m benchmarks.night"""
 
 import json
 import signal
@@ -19,15 +19,22 @@ SCRIPT = Path(__file__).with_name("tune_matmul.py")
 
 
 class Night:
-    """A tracker, two servers and a tuning script."""
+    """A tracker, two sound servers, any sick ones, and a tuning script."""
 
-    def __init__(self, daemons: Daemons, stock: bool, runner: str) -> None:
+    def __init__(
+        self, daemons: Daemons, stock: bool, runner: str, sick: int = 0, trials: int = TRIALS
+    ) -> None:
         self._daemons, self._stock = daemons, stock
         self.tracker = daemons.tracker(stock=stock)
         self.servers = [daemons.server(self.tracker, runtime="tvm", stock=stock) for _ in range(2)]
+        # Their linker is broken, so they take sessions and can load no kernel.
+        self.sick = [
+            daemons.server(self.tracker, runtime="tvm", stock=stock, env={"CXX": "false"})
+            for _ in range(sick)
+        ]
         self.log = daemons.folder / "tuner.log"
         with self.log.open("w") as log:
-            arguments = [SCRIPT, *self.tracker.address, TRIALS, runner]
+            arguments = [SCRIPT, *self.tracker.address, trials, runner, 2 + sick]
             process = subprocess.Popen(
                 [sys.executable, *map(str, arguments)], stdout=log, stderr=log
             )
@@ -81,6 +88,10 @@ def main() -> None:
             print(
                 f"{'stock' if stock else 'ours'}, {', '.join(faults)}: {outcome} ({took_s:.0f} s)"
             )
+    for runner in "stock", "ours":
+        with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
+            outcome = Night(daemons, True, runner, sick=2, trials=32).outcome(within_s=600)
+            print(f"{runner} runner, stock farm, two of four devices sick: {outcome}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Tune a matmul with MetaSchedule through a tracker, and print how it went as JSON.
 
-Usage: tune_matmul.py HOST PORT TRIALS stock|ours
+Usage: tune_matmul.py HOST PORT TRIALS stock|ours WORKERS
 """
 
 import json
@@ -15,7 +15,7 @@ from tvm.s_tir import meta_schedule as ms
 SIZE = 64
 
 
-def main(host: str, port: str, trials: str, which: str) -> None:
+def main(host: str, port: str, trials: str, which: str, workers: str) -> None:
     if which == "ours":
         from rpcstack.tuner.metaschedule import RPCRunner
     else:
@@ -29,7 +29,7 @@ def main(host: str, port: str, trials: str, which: str) -> None:
     runner = RPCRunner(
         ms.runner.RPCConfig(host, int(port), "board", session_timeout_sec=6),
         ms.runner.EvaluatorConfig(number=3, repeat=1, min_repeat_ms=300),
-        max_workers=2,
+        max_workers=int(workers),
     )
     with tempfile.TemporaryDirectory() as folder:
         database = ms.tune_tir(

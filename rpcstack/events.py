@@ -118,9 +118,105 @@ class GrantFailed(Trouble, frozen=True):
 class Retrying(Trouble, frozen=True):
     trial: int
     reason: str
+    device: str  # Of its last try.
 
     def __str__(self) -> str:
-        return f"trial {self.trial} will be tried again: {self.reason}"
+        return f"trying trial {self.trial} again after {self.device}: {self.reason}"
+
+
+class Resting(Trouble, frozen=True):
+    device: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"resting {self.device}, which {self.reason}"
+
+
+class Returned(Trouble, frozen=True):
+    """Not trouble in itself, but whoever saw the rest begin must see it end."""
+
+    device: str
+    rested_s: float
+
+    def __str__(self) -> str:
+        return f"{self.device} returns to work after {self.rested_s:.1f} s"
+
+
+class AllResting(Trouble, frozen=True):
+    key: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"every {self.key} device is resting; waiting for one to recover ({self.reason})"
+
+
+class FarmSlowed(Trouble, frozen=True):
+    factor: float
+
+    def __str__(self) -> str:
+        return (
+            f"the whole farm has slowed: its fastest device takes {self.factor:.1f} times as long "
+            "as before; going on, though earlier timings are not comparable with later ones"
+        )
+
+
+class BehindProxy(Trouble, frozen=True):
+    address: str
+
+    def __str__(self) -> str:
+        return (
+            f"the devices behind the proxy at {self.address} cannot be told apart, so none of "
+            "them will be rested and their timings are not compared"
+        )
+
+
+class ReferenceUnusable(Trouble, frozen=True):
+    trial: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"trial {self.trial} can no longer serve as a reference: {self.reason}"
+
+
+class Unconfirmed(Trouble, frozen=True):
+    trials: int
+    suspect: Literal["the farm", "this machine"]
+    last_error: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.trials} failed trial(s) are unconfirmed: {self.suspect} may be at fault; "
+            f"the last error was: {self.last_error}"
+        )
+
+
+class DeviceTally(Struct, frozen=True):
+    """One device's part in a run."""
+
+    device: str
+    trials: int  # Measured well.
+    failures: int
+    references: int
+    rested_s: float
+    speed: float | None  # As a share of the fastest device's.
+
+    def __str__(self) -> str:
+        speed = "unknown" if self.speed is None else f"{self.speed:.2f}"
+        return (
+            f"{self.device}: {self.trials} trials, {self.failures} failures, "
+            f"{self.references} references, rested {self.rested_s:.1f} s, speed {speed}"
+        )
+
+
+class RunEnded(Event, frozen=True):
+    devices: list[DeviceTally]
+
+    @property
+    def is_trouble(self) -> bool:  # type: ignore[override]
+        return any(tally.failures or tally.rested_s for tally in self.devices)
+
+    def __str__(self) -> str:
+        return "\n  ".join(["summary by device:", *map(str, self.devices)])
 
 
 class NothingMeasured(Trouble, frozen=True):
@@ -145,5 +241,13 @@ AnyEvent = (
     | Waiting
     | GrantFailed
     | Retrying
+    | Resting
+    | Returned
+    | AllResting
+    | FarmSlowed
+    | BehindProxy
+    | ReferenceUnusable
+    | Unconfirmed
+    | RunEnded
     | NothingMeasured
 )

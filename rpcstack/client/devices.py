@@ -1,7 +1,7 @@
 """Getting a session on some device of a kind, however long the farm takes to offer one."""
 
 import math
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
 
 import trio
@@ -12,9 +12,11 @@ from rpcstack.client.tracker import TrackerClient
 from rpcstack.events import Disconnected, GrantFailed, Waiting
 from rpcstack.host import Host
 from rpcstack.protocol.address import Address
-from rpcstack.protocol.tracker import Grant
+from rpcstack.protocol.tracker import Grant, Summary
 
 T = TypeVar("T")
+
+_NO_OFFER = "none was offered"
 
 
 class Devices:
@@ -36,9 +38,10 @@ class Devices:
         self.limit_s = limit_s
         self._tracker = tracker
         self._priority = priority
-        self._give_up_s = give_up_s
+        self.give_up_s = give_up_s
         self.patience = patience
         self._idle: list[TrackerClient] = []
+        self._problem = _NO_OFFER
 
     def __enter__(self) -> Self:
         return self
@@ -47,15 +50,21 @@ class Devices:
         while self._idle:
             self._idle.pop().close()
 
-    async def open(self, avoid: Collection[Address] = ()) -> Session:
-        """Wait out reboots, stale grants and tracker outages, and log what is being waited for.
+    async def open(self) -> Session:
+        """Wait out reboots, stale grants and tracker outages, and log what is being waited for."""
+        with trio.move_on_after(self.give_up_s):
+            while True:
+                if session := await self.enter(await self.take_grant()):
+                    return session
+        raise self.no_device()
 
-        While there are other devices, those to `avoid` are handed back, for two sessions' time.
-        """
+    def no_device(self, problem: str | None = None) -> NoDevice:
+        return NoDevice(f"no {self.key} device in {self.give_up_s:g} s: {problem or self._problem}")
+
+    async def take_grant(self) -> Grant:
+        """Queue until a device is granted, through any number of tracker outages."""
         began = trio.current_time()
-        choosy_until = began + 2 * ((self.limit_s or 0) + self.patience.grace_s)
         told_s = 0.0
-        problem = "none was offered"
 
         def say_so() -> None:
             nonlocal told_s
@@ -64,26 +73,27 @@ class Devices:
                 told_s = waited_s
                 self.host.log(Waiting(self.key, str(self._tracker), waited_s))
 
-        with trio.move_on_after(self._give_up_s):
-            while True:
-                try:
-                    grant = await self.request(say_so)
-                    is_avoided = grant.address in avoid and trio.current_time() < choosy_until
-                    is_avoided = is_avoided and await self._count() > len(avoid)
-                    session = await Session.open(self.host, grant, self.limit_s, self.patience)
-                    if not is_avoided:
-                        return session
-                    session.close()  # An unused grant would keep the device from others for longer.
-                except TrackerLost as error:
-                    if str(error) != problem:
-                        self.host.log(Disconnected(str(error)))
-                    problem = str(error)
-                    say_so()
-                except RpcError as error:
-                    problem = str(error)
-                    self.host.log(GrantFailed(problem))
-                await trio.sleep(self.patience.reply_s / 20)
-        raise NoDevice(f"no {self.key} device in {self._give_up_s:g} s: {problem}")
+        while True:
+            try:
+                return await self.request(say_so)
+            except TrackerLost as error:
+                if str(error) != self._problem:
+                    self.host.log(Disconnected(str(error)))
+                self._problem = str(error)
+                say_so()
+            await trio.sleep(self.patience.reply_s / 20)
+
+    async def enter(self, grant: Grant) -> Session | None:
+        """Open the session that was granted, or log why not."""
+        try:
+            session = await Session.open(self.host, grant, self.limit_s, self.patience)
+        except RpcError as error:
+            self._problem = str(error)
+            self.host.log(GrantFailed(self._problem))
+            await trio.sleep(self.patience.reply_s / 20)
+            return None
+        self._problem = _NO_OFFER
+        return session
 
     async def request(self, on_wait: Callable[[], None] = lambda: None) -> Grant:
         """Queue once, for as long as the tracker lasts."""
@@ -93,8 +103,8 @@ class Devices:
             )
         )
 
-    async def _count(self) -> int:
-        return (await self._ask(TrackerClient.summary)).queue(self.key).total or 0
+    async def summary(self) -> Summary:
+        return await self._ask(TrackerClient.summary)
 
     async def _ask(self, question: Callable[[TrackerClient], Awaitable[T]]) -> T:
         if self._idle:

@@ -9,6 +9,7 @@ from typing import Any, Generic
 
 import msgspec
 
+from rpcstack.tuner.building import blames_the_host
 from rpcstack.tuner.retry import Trial, Value
 
 VERSION = 1
@@ -35,30 +36,30 @@ class Journal(Generic[Value]):
     @contextmanager
     def open(self, key: str, candidates: Sequence[object]) -> Iterator[dict[int, Trial[Value]]]:
         """Lock the file for this workload, and give the trials that it already holds."""
-        encoded = msgspec.msgpack.encode([key, list(candidates)], order="deterministic")
         with self._explained():
+            encoded = _encode([key, list(candidates)])
             self._database = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         with closing(self._database):
             with self._explained():
                 self._claim(hashlib.sha256(encoded).hexdigest())
                 rows = self._database.execute("SELECT number, trial FROM trials")
                 finished = {index: self._decoder.decode(trial) for index, trial in rows}
-            if self._retry_set_aside:
-                finished = {
-                    n: trial for n, trial in finished.items() if trial.outcome != "set-aside"
-                }
-            yield finished
+            yield {index: trial for index, trial in finished.items() if self._stands(trial)}
 
     def add(self, trial: Trial[Value]) -> None:
         """Durable once it returns."""
         with self._explained():
-            encoded = msgspec.msgpack.encode(trial)
-            self._decoder.decode(
-                encoded
-            )  # A value of the wrong type must fail now, not on resuming.
+            encoded = _encode(trial)
+            # A value of the wrong type must fail now, not on resuming.
+            self._decoder.decode(encoded)
             self._database.execute(
                 "INSERT OR REPLACE INTO trials VALUES (?, ?)", (trial.index, encoded)
             )
+
+    def _stands(self, trial: Trial[Value]) -> bool:
+        if trial.outcome == "build-failed":  # Release 0.1.0 stored the host's failures too.
+            return not blames_the_host(trial.error or "")
+        return not (self._retry_set_aside and trial.outcome == "set-aside")
 
     def _claim(self, workload: str) -> None:
         run = self._database.execute
@@ -90,7 +91,17 @@ class Journal(Generic[Value]):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, msgspec.DecodeError) as error:
+        except (sqlite3.Error, msgspec.DecodeError, TypeError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise JournalError(f"{self._path} is in use by another run") from None
             raise JournalError(f"cannot use {self._path} as a journal: {error}") from None
+
+
+def _encode(thing: object) -> bytes:
+    return msgspec.msgpack.encode(thing, enc_hook=_from_numpy, order="deterministic")
+
+
+def _from_numpy(thing: Any) -> Any:
+    if not hasattr(thing, "tolist"):
+        raise TypeError(f"it cannot store a {type(thing).__name__}")
+    return thing.tolist()

@@ -1,38 +1,42 @@
 """A MetaSchedule runner under our retry policy. Import RPCRunner from here instead of TVM."""
 
 import math
+import statistics
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
-from tvm import rpc
+import tvm_ffi
 from tvm.ir.utils import derived_object
 from tvm.s_tir.meta_schedule import runner as stock
 
-from rpcstack.client import Devices, Patience, RemoteError, Session
-from rpcstack.client.bridge import bridge
+from rpcstack.client import Devices, NoDevice, Patience, Session
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.address import Address
-from rpcstack.tuner import RetryPolicy, Shape, Trial, tune
+from rpcstack.tasks import together
+from rpcstack.tuner.building import failed_build
+from rpcstack.tuner.dispatcher import Dispatcher
+from rpcstack.tuner.measurers import Artifact, Hook, Hooks, Measurer
+from rpcstack.tuner.retry import Batch, RetryPolicy, Trial
 
+_USUAL_BATCH = 64  # The end of each batch brings a round of references anyway.
 
-def _connect_to_bridge(config: Any) -> Any:
-    return rpc.connect(config.tracker_host, config.tracker_port, config.tracker_key)
-
-
-def _load_uploaded(session: Any, local_path: str, remote_path: str) -> Any:
-    return session.load_module(remote_path)
+# TVM carries an error through its C++ by name, and makes a RuntimeError of one it does not know.
+tvm_ffi.register_error("NoDevice", NoDevice)
 
 
 @derived_object
 class RPCRunner(stock.PyRunner):  # type: ignore[misc]
     """Takes the stock runner's arguments, but for `f_create_session`: sessions are its own job.
 
-    Stock runners still do the measuring, each through a bridge to a session that we watch. If no
-    device comes for `give_up_s`, tuning stops with NoDevice, and no candidate is marked as failed.
+    If no working device comes for `give_up_s`, tuning stops with NoDevice, and no candidate is
+    marked as failed.
     """
 
     def __init__(
@@ -41,90 +45,151 @@ class RPCRunner(stock.PyRunner):  # type: ignore[misc]
         evaluator_config: Any = None,
         cooldown_sec: float = 0.0,
         alloc_repeat: int = 1,
-        *,
-        f_upload_module: Callable[..., Any] | str | None = None,
+        f_create_session: None = None,
+        f_upload_module: Hook = None,
+        f_alloc_argument: Hook = None,
+        f_run_evaluator: Hook = None,
+        f_cleanup: Hook = None,
         max_workers: int | None = None,
+        initializer: Callable[[], None] | None = None,
+        *,
         retry: RetryPolicy = RetryPolicy(),
         patience: Patience = Patience(),
         give_up_s: float = math.inf,
-        **stock_options: Any,
     ) -> None:
         super().__init__()
-        if stock_options.pop("f_create_session", None):
+        if f_create_session:
             raise ValueError("f_create_session cannot be used: this runner opens the sessions")
         self.rpc_config = config = stock.RPCConfig._normalized(rpc_config)
-        self._retry, self._patience, self._give_up_s = retry, patience, give_up_s
-        self._uploads = f_upload_module is None
-        self._one_batch_at_a_time = threading.Lock()
-
-        def start_measurer(_: int) -> Any:
-            return stock.RPCRunner(
-                config,
-                evaluator_config,
-                cooldown_sec,
-                alloc_repeat,
-                f_create_session=_connect_to_bridge,
-                f_upload_module=f_upload_module or _load_uploaded,
-                **stock_options,
-            )
-
-        # One process each, started now: importing TVM must not eat into a session's limit.
-        with ThreadPoolExecutor() as pool:
-            self._idle = list(pool.map(start_measurer, range(max_workers or 1)))
-
-    def run(self, runner_inputs: list[Any]) -> list[Any]:
-        futures: list[Future[Any]] = [Future() for _ in runner_inputs]
-
-        def run_batch() -> None:
-            try:
-                with self._one_batch_at_a_time:
-                    trio.run(self._tune, list(runner_inputs), futures)
-            except Exception as error:
-                for future in futures:
-                    if not future.done():
-                        future.set_exception(error)
-
-        # A daemon, so that Ctrl-C ends a script that is waiting for a device.
-        threading.Thread(target=run_batch, daemon=True).start()
-        return [stock.RunnerFuture(future.done, future.result) for future in futures]
-
-    async def _tune(self, inputs: list[Any], futures: list[Future[Any]]) -> None:
-        async def build(candidate: Any) -> tuple[Any, bytes]:
-            return candidate, await trio.Path(str(candidate.artifact_path)).read_bytes()
-
-        async def record(trial: Trial[list[float]]) -> None:
-            problem = (
-                None if trial.outcome == "ok" else f"RPCRunner: {trial.outcome}: {trial.error}"
-            )
-            futures[trial.index].set_result(stock.RunnerResult(trial.value, problem))
-
-        config = self.rpc_config
-        with Devices(
+        self.evaluator_config = stock.EvaluatorConfig._normalized(evaluator_config)
+        self.cooldown_sec = cooldown_sec
+        self.alloc_repeat = alloc_repeat
+        devices = Devices(
             LinuxHost(),
             Address(config.tracker_host, config.tracker_port),
             config.tracker_key,
             limit_s=config.session_timeout_sec or None,
             priority=config.session_priority,
-            give_up_s=self._give_up_s,
-            patience=self._patience,
-        ) as devices:
-            shape = Shape(measurers=len(self._idle))
-            await tune(
-                devices, inputs, build, self._measure, record=record, shape=shape, retry=self._retry
-            )
+            give_up_s=give_up_s,
+            patience=patience,
+        )
+        hooks = Hooks(f_upload_module, f_alloc_argument, f_run_evaluator, f_cleanup)
+        measurers = [Measurer(hooks, initializer, patience) for _ in range(max_workers or 1)]
+        self._service = _Service(devices, measurers, retry, cooldown_sec)
+        weakref.finalize(self, self._service.stop)
 
-    async def _measure(self, session: Session, built: tuple[Any, bytes]) -> list[float]:
-        candidate, artifact = built
-        if self._uploads:  # Here, a full disk can be told from a bad candidate.
-            await session.upload(Path(str(candidate.artifact_path)).name, artifact)
+    def run(self, runner_inputs: list[Any]) -> list[Any]:
+        futures: list[Future[Any]] = [Future() for _ in runner_inputs]
+        orders = []
+        for index, (one, future) in enumerate(zip(runner_inputs, futures, strict=True)):
+            path, args_info = Path(str(one.artifact_path)), (arg.as_json() for arg in one.args_info)
+            try:
+                artifact = Artifact(path, path.read_bytes(), str(one.device_type), tuple(args_info))
+            except OSError as error:
+                future.set_result(_result(failed_build(index, error)))
+            else:
+                orders.append(
+                    _Order(index, (artifact, self.evaluator_config, self.alloc_repeat), future)
+                )
+        self._service.send(orders)
+        return [stock.RunnerFuture(future.done, future.result) for future in futures]
+
+
+def _result(trial: Trial[list[float]]) -> Any:
+    if trial.outcome == "ok":
+        return stock.RunnerResult(trial.value, None)
+    doubt = " (unconfirmed: the farm may be at fault)" if trial.unconfirmed else ""
+    where = f" on {trial.device}" if trial.device else ""
+    return stock.RunnerResult(None, f"RPCRunner: {trial.outcome}{where}{doubt}: {trial.error}")
+
+
+class _Order(NamedTuple):
+    """One candidate to measure, and where its result goes."""
+
+    number: int
+    arguments: tuple[Artifact, Any, int]  # For `Measurer.measure`.
+    future: Future[Any]
+
+
+class _Service:
+    """One dispatcher for all batches, on a thread of its own, so that it remembers the devices."""
+
+    def __init__(
+        self, devices: Devices, measurers: list[Measurer], retry: RetryPolicy, cooldown_s: float
+    ) -> None:
+        self._devices = devices
+        self._measurers = measurers
+        self._idle = list(measurers)
+        self._retry = retry
+        self._cooldown_s = cooldown_s
+        self._unanswered: set[Future[Any]] = set()
+        self._inbox, self._batches = trio.open_memory_channel[list[_Order]](math.inf)
+        self._life = trio.CancelScope()
+        started: Future[trio.lowlevel.TrioToken] = Future()
+        # A daemon, so that Ctrl-C ends a script that is waiting for a device.
+        threading.Thread(target=trio.run, args=(self._live, started), daemon=True).start()
+        self._token = started.result()
+
+    def send(self, orders: list[_Order]) -> None:
+        self._token.run_sync_soon(self._inbox.send_nowait, orders)
+
+    def stop(self) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._life.cancel)
+        for measurer in self._measurers:
+            measurer.kill()
+
+    async def _live(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+        try:
+            async with together() as nursery:
+                for measurer in self._measurers:
+                    nursery.start_soon(measurer.start)
+        except Exception as error:
+            for measurer in self._measurers:
+                measurer.kill()
+            started.set_exception(error)
+            return
+        started.set_result(trio.lowlevel.current_trio_token())
+        with self._life, self._devices:
+            while True:
+                try:
+                    await self._serve()
+                except Exception as error:  # The script may catch it, and send more batches.
+                    while self._unanswered:
+                        self._unanswered.pop().set_exception(error)
+
+    async def _serve(self) -> None:
+        dispatcher = Dispatcher(
+            self._devices,
+            len(self._measurers),
+            self._retry,
+            lambda times: statistics.median(times) if times else None,
+            cooldown_s=self._cooldown_s,
+            least_between_rounds=_USUAL_BATCH,
+        )
+        async with dispatcher.running(), together() as nursery:
+            async for orders in self._batches:
+                batch = Batch(is_full=True)
+                for order in orders:
+                    self._unanswered.add(order.future)
+                    trial = dispatcher.submit(batch, order.number, partial(self._measure, order))
+                    nursery.start_soon(self._answer, dispatcher, trial, order.future)
+
+    async def _measure(self, order: _Order, session: Session) -> list[float]:
         measurer = self._idle.pop()
         try:
-            async with bridge(LinuxHost(), session) as grant:
-                measurer.rpc_config = stock.RPCConfig(*grant)
-                (future,) = measurer.run([candidate])
-                result = await trio.to_thread.run_sync(future.result)
+            return await measurer.measure(session, *order.arguments)
         finally:
             self._idle.append(measurer)
-        if result.error_msg is not None:
-            raise RemoteError(str(result.error_msg))
-        return [float(seconds) for seconds in result.run_secs]
+
+    async def _answer(
+        self,
+        dispatcher: Dispatcher,
+        trial: Callable[[], Awaitable[Trial[list[float]]]],
+        future: Future[Any],
+    ) -> None:
+        result = _result(await trial())
+        self._unanswered.remove(future)
+        if not self._unanswered:  # First, because the script may end on this result.
+            dispatcher.summarise()
+        future.set_result(result)

@@ -1,7 +1,7 @@
 """Build, measure and record through bounded queues, with results in input order."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import trio
 from msgspec import Struct
@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 
 class Shape(Struct, frozen=True):
+    """How much of each stage's work may go on at once."""
+
     builders: int = 1
     measurers: int = 1
     built_capacity: int = 5
@@ -26,43 +28,82 @@ class Shape(Struct, frozen=True):
             raise ValueError("a pipeline needs a builder, a measurer and a window of at least 1")
 
 
-async def run_in_order(
-    items: Iterable[Item],
-    build: Callable[[int, Item], Awaitable[Built]],
-    measure: Callable[[int, Built], Awaitable[Result]],
-    record: Callable[[Result], Awaitable[None]],
-    shape: Shape,
-) -> None:
-    numbered = enumerate(items)
-    window = trio.Semaphore(shape.window)
-    built_in, built_out = trio.open_memory_channel[tuple[int, Built]](shape.built_capacity)
-    done_in, done_out = trio.open_memory_channel[tuple[int, Result]](shape.measured_capacity)
+class Pipeline(Generic[Item, Built, Result]):
+    """`submit` returns once it has taken an item, and gives what to await for the result.
 
-    async def builder(outlet: trio.MemorySendChannel[tuple[int, Built]]) -> None:
+    A result may wait for later items, so `on_full` is told whether any more can come before it.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[int, Item], Awaitable[Built]],
+        submit: Callable[[int, Built], Awaitable[Callable[[], Awaitable[Result]]]],
+        record: Callable[[Result], Awaitable[None]],
+        on_full: Callable[[bool], None],
+        shape: Shape,
+    ) -> None:
+        self._build = build
+        self._submit = submit
+        self._record = record
+        self._on_full = on_full
+        self._shape = shape
+        self._window = trio.Semaphore(shape.window)
+        self._results: dict[int, Result] = {}
+        self._submitted = self._turn = 0
+        self._is_exhausted = False
+        self._changed = trio.Event()
+
+    async def run(self, items: Iterable[Item]) -> None:
+        numbered = enumerate(items)
+        built_in, built_out = trio.open_memory_channel[tuple[int, Built]](
+            self._shape.built_capacity
+        )
+        async with together() as nursery:
+            with built_in:
+                for _ in range(self._shape.builders):
+                    nursery.start_soon(self._keep_building, numbered, built_in.clone())
+            nursery.start_soon(self._keep_recording)
+            async for index, built in built_out:
+                while self._is_recorder_behind():
+                    await self._changed.wait()
+                nursery.start_soon(self._collect, index, await self._submit(index, built))
+                self._submitted += 1
+                self._announce()
+            self._is_exhausted = True
+            self._announce()
+
+    async def _keep_building(
+        self, numbered: "enumerate[Item]", outlet: trio.MemorySendChannel[tuple[int, Built]]
+    ) -> None:
         with outlet:
             while True:
-                await window.acquire()
+                await self._window.acquire()
                 if (entry := next(numbered, None)) is None:
-                    window.release()
+                    self._window.release()
                     return
-                await outlet.send((entry[0], await build(*entry)))
+                await outlet.send((entry[0], await self._build(*entry)))
 
-    async def measurer(outlet: trio.MemorySendChannel[tuple[int, Result]]) -> None:
-        with outlet:
-            async for index, built in built_out:
-                await outlet.send((index, await measure(index, built)))
+    async def _collect(self, index: int, result: Callable[[], Awaitable[Result]]) -> None:
+        self._results[index] = await result()
+        self._announce()
 
-    async with together() as nursery:
-        with built_in, done_in:
-            for _ in range(shape.builders):
-                nursery.start_soon(builder, built_in.clone())
-            for _ in range(shape.measurers):
-                nursery.start_soon(measurer, done_in.clone())
-        early: dict[int, Result] = {}
-        turn = 0
-        async for index, result in done_out:
-            early[index] = result
-            while turn in early:
-                await record(early.pop(turn))
-                turn += 1
-                window.release()
+    async def _keep_recording(self) -> None:
+        while not self._is_exhausted or self._turn < self._submitted:
+            if self._turn not in self._results:
+                await self._changed.wait()
+                continue
+            await self._record(self._results[self._turn])
+            del self._results[self._turn]
+            self._turn += 1
+            self._window.release()
+            self._announce()
+
+    def _is_recorder_behind(self) -> bool:
+        turns = range(self._turn, self._turn + self._shape.measured_capacity + 1)
+        return all(turn in self._results for turn in turns)
+
+    def _announce(self) -> None:
+        is_window_full = self._submitted - self._turn >= self._shape.window
+        self._on_full(self._is_exhausted or (is_window_full and self._turn not in self._results))
+        self._changed.set()
+        self._changed = trio.Event()

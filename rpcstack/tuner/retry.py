@@ -1,13 +1,14 @@
-"""Whose fault a failed try was, and when to stop trying."""
+"""One candidate's tries, and the verdict that they add up to."""
 
+import math
 from collections.abc import Awaitable, Callable
-from typing import Generic, Literal, TypeVar, cast
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import trio
 from msgspec import Struct
 
-from rpcstack.client import Devices, RpcError, Session
-from rpcstack.events import Retrying
+from rpcstack.client import RpcError, Session
 from rpcstack.protocol.address import Address
 
 Value = TypeVar("Value")
@@ -22,39 +23,99 @@ class Trial(Struct, Generic[Value], frozen=True):
     value: Value | None = None
     error: str | None = None
     tries: int = 0
+    device: str | None = None  # The address of the one that gave this outcome.
+    unconfirmed: bool = False  # It failed, but the farm or this machine may be at fault.
 
 
 class RetryPolicy(Struct, frozen=True):
+    """How many failures on healthy devices end a trial."""
+
     # Failures before a candidate is blamed. One proves little: the out-of-memory killer, a driver
     # or a stalled link looks just like a bad kernel.
     strikes: int = 2
     # Lost devices before a candidate is set aside, unblamed, so that it stops felling the farm.
     losses: int = 4
 
-    async def measure(
-        self, devices: Devices, index: int, attempt: Callable[[Session], Awaitable[Value]]
-    ) -> Trial[Value]:
-        """Try until there is a verdict. Waiting for a device is not a try."""
-        strikes = losses = 0
-        # A sick device fails fast, so it is always the free one, and would get every retry.
-        failed_on: set[Address] = set()
-        while True:
-            with await devices.open(avoid=failed_on) as session:
-                try:
-                    return Trial(index, "ok", await attempt(session), tries=strikes + losses + 1)
-                except RpcError as raised:
-                    error = raised
-            failed_on.add(session.grant.address)
-            if error.implicates_candidate:
-                strikes += 1
-                if strikes >= self.strikes:
-                    return Trial(
-                        index, cast(Outcome, error.failure), None, str(error), strikes + losses
-                    )
-            else:
-                losses += 1
-                if losses >= self.losses:
-                    return Trial(index, "set-aside", None, str(error), strikes + losses)
-            devices.host.log(Retrying(index, str(error)))
-            if not error.implicates_candidate:  # Trouble that passes should not use up every try.
-                await trio.sleep(devices.patience.reply_s / 10 * 2**losses)
+
+@dataclass(eq=False)
+class Failure:
+    """A failed try. It is in doubt until its device has been asked to measure a reference."""
+
+    address: Address
+    error: RpcError
+    at: float
+    standing: Literal["in doubt", "counted", "void"] = "in doubt"
+
+
+@dataclass(eq=False)
+class Batch:
+    """Candidates whose results somebody awaits together."""
+
+    is_full: bool = False  # No more will join it until some of these have finished.
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A built candidate, on its way to a Trial."""
+
+    index: int
+    measure: Callable[[Session], Awaitable[Any]]
+    batch: Batch
+    policy: RetryPolicy
+    tries: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    setback: tuple[Address, str] | None = None  # Where its last try came to nothing, and why.
+    not_before: float = -math.inf
+    trial: Trial[Any] | None = None
+    finished: trio.Event = field(default_factory=trio.Event)
+
+    def finish(self, trial: Trial[Any]) -> None:
+        self.trial = trial
+        self.finished.set()
+
+    def strikes_on(self, address: Address) -> int:
+        strikes, _ = self._split("in doubt", "counted")
+        return sum(strike.address == address for strike in strikes)
+
+    def failures_on(self, address: Address) -> int:
+        return sum(failure.address == address for failure in self.failures)
+
+    @property
+    def needs_another_try(self) -> bool:
+        return not (self._ending("in doubt", "counted") or self._is_hopeless)
+
+    def verdict(self) -> Trial[Any] | None:
+        """Its Trial, if its failures settle one."""
+        if ending := self._ending("counted"):
+            return self._trial(*ending, unconfirmed=False)
+        if self._is_hopeless and all(one.standing != "in doubt" for one in self.failures):
+            return self._trial("set-aside", self.failures[-1], unconfirmed=True)
+        return None
+
+    def presumed_verdict(self) -> Trial[Any]:
+        """What its failures would mean if every device were healthy."""
+        ending = self._ending("in doubt", "counted") or ("set-aside", self.failures[-1])
+        return self._trial(*ending, unconfirmed=True)
+
+    @property
+    def _is_hopeless(self) -> bool:
+        """A candidate that makes each device sick leaves none to vouch for its failure."""
+        return len(self.failures) >= self.policy.strikes + self.policy.losses
+
+    def _split(self, *standings: str) -> tuple[list[Failure], list[Failure]]:
+        """Its strikes and its losses."""
+        failures = [failure for failure in self.failures if failure.standing in standings]
+        strikes = [failure for failure in failures if failure.error.implicates_candidate]
+        return strikes, [failure for failure in failures if failure not in strikes]
+
+    def _ending(self, *standings: str) -> tuple[Outcome, Failure] | None:
+        strikes, losses = self._split(*standings)
+        if strikes and len(strikes) >= self.policy.strikes:
+            return cast(Outcome, strikes[-1].error.failure), strikes[-1]
+        if losses and len(losses) >= self.policy.losses:
+            return "set-aside", losses[-1]
+        return None
+
+    def _trial(self, outcome: Outcome, failure: Failure, unconfirmed: bool) -> Trial[Any]:
+        error, device = str(failure.error), str(failure.address)
+        return Trial(self.index, outcome, None, error, self.tries, device, unconfirmed)

@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from random import Random
 
+import numpy as np
 import pytest
 
 from rpcstack.tuner import Journal, JournalError, Trial
@@ -124,3 +125,22 @@ def test_trials_that_were_set_aside_can_be_tried_again(path):
             assert list(trials) == [0]
             journal.add(trial)
         assert finished(path)[1] == trial
+
+
+def test_numpy_numbers_are_stored_as_plain_ones(tmp_path):
+    journal = Journal(tmp_path / "journal", float)
+    with journal.open("board", np.arange(2)):
+        journal.add(Trial(0, "ok", np.float64(0.5)))
+        journal.add(Trial(1, "ok", np.float32(0.25)))
+        with pytest.raises(JournalError, match="cannot store a complex"):
+            journal.add(Trial(1, "ok", 1j))
+    with journal.open("board", range(2)) as trials:
+        assert [trial.value for trial in trials.values()] == [0.5, 0.25]
+
+
+def test_a_full_disk_that_the_first_release_stored_is_tried_again(path):
+    journal = Journal(path, int)
+    with journal.open("board", range(TRIALS)):
+        journal.add(Trial(1, "build-failed", error="OSError: [Errno 28] No space left on device"))
+        journal.add(Trial(2, "build-failed", error="ValueError: no such tile"))
+    assert list(finished(path)) == [0, 2]

@@ -1,0 +1,206 @@
+"""Asking the tracker for devices, and running on each the job that the planner chooses."""
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Self
+
+import trio
+
+from rpcstack.client import Devices, RpcError, Session, TrackerLost
+from rpcstack.events import ReferenceUnusable
+from rpcstack.protocol.tracker import Grant
+from rpcstack.tasks import background, together
+from rpcstack.tuner.planner import Job, Planner
+from rpcstack.tuner.retry import Batch, Candidate, RetryPolicy, Trial, Value
+from rpcstack.tuner.roster import Device
+from rpcstack.tuner.speeds import Seconds
+
+_is_reference = ContextVar("is_reference", default=False)
+
+
+def is_reference() -> bool:
+    """Inside `measure`: whether this run only tests the device, and its value will be dropped."""
+    return _is_reference.get()
+
+
+@dataclass(eq=False)
+class _Offer:
+    """A granted device that has no job yet."""
+
+    device: Device
+    job: Job | None = None
+    decided: trio.Event = field(default_factory=trio.Event)
+
+
+class Dispatcher:
+    """Runs up to `measurers` jobs at once, for any number of batches."""
+
+    def __init__(
+        self,
+        devices: Devices,
+        measurers: int,
+        retry: RetryPolicy,
+        seconds: Seconds | None,
+        *,
+        cooldown_s: float = 0,
+        least_between_rounds: int = 0,
+    ) -> None:
+        self._devices = devices
+        self._measurers = measurers
+        self._retry = retry
+        self._cooldown_s = cooldown_s
+        self._planner = Planner(devices, seconds, least_between_rounds)
+        self._roster = self._planner.roster
+        self._requests: dict[trio.CancelScope, None] = {}
+        self._offers: list[_Offer] = []
+        self._changed = trio.Event()
+        self._reviewed = trio.Event()
+        self._listed_at = -math.inf
+        self._unused_since: float | None = None  # Devices are granted, and none is of use.
+        self._give_up_at = math.inf
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        async with together() as self._nursery:
+            async with background(self._keep_reviewing):
+                yield self
+            self._review()
+            # A grant that is never used keeps its device from other clients for many seconds.
+            self._nursery.cancel_scope.relative_deadline = self._devices.patience.reply_s
+
+    def summarise(self) -> None:
+        self._roster.summarise()
+
+    async def until_hungry(self) -> None:
+        while self._planner.untried >= self._measurers:
+            await self._reviewed.wait()
+
+    def submit(
+        self, batch: Batch, index: int, measure: Callable[[Session], Awaitable[Value]]
+    ) -> Callable[[], Awaitable[Trial[Value]]]:
+        """Queue a candidate, and return what to await for its Trial."""
+        self._planner.add(candidate := Candidate(index, measure, batch, self._retry))
+        self._changed.set()
+
+        async def trial() -> Trial[Value]:
+            await candidate.finished.wait()
+            assert candidate.trial
+            return candidate.trial
+
+        return trial
+
+    def mark(self, batch: Batch, is_full: bool) -> None:
+        if batch.is_full != is_full:
+            batch.is_full = is_full
+            self._changed.set()
+
+    async def _keep_reviewing(self) -> None:
+        while True:
+            self._changed = trio.Event()
+            self._review()
+            self._reviewed.set()
+            self._reviewed = trio.Event()
+            with trio.move_on_at(self._next_review_at()):
+                await self._changed.wait()
+
+    def _next_review_at(self) -> float:
+        if self._planner.is_idle:
+            return math.inf
+        now = trio.current_time()
+        cooling = (offer.device.ready_at for offer in self._offers if offer.device.ready_at > now)
+        return min(now + self._devices.patience.reply_s, self._give_up_at, *cooling)
+
+    def _review(self) -> None:
+        planner = self._planner
+        planner.review()
+        is_idle = planner.is_idle
+        for offer in tuple(self._offers):
+            if len(planner.jobs) < self._measurers:
+                offer.job = planner.take_job(offer.device)
+            if offer.job or is_idle:
+                self._offers.remove(offer)
+                offer.decided.set()
+        if is_idle:
+            for request in self._requests:
+                request.cancel()
+        demand = planner.demand()
+        for _ in range(min(demand, self._measurers - len(planner.jobs)) - len(self._requests)):
+            self._requests[request := trio.CancelScope()] = None
+            self._nursery.start_soon(self._ask_for_device, request)
+        self._watch_the_wait(bool(demand or planner.jobs))
+
+    def _watch_the_wait(self, has_work: bool) -> None:
+        now = trio.current_time()
+        served = [job.device for job in self._planner.jobs if job.began_at is not None]
+        offered = [offer.device for offer in self._offers]
+        if served or not has_work:
+            self._unused_since = None
+        elif self._unused_since is None:
+            self._unused_since = now if offered else None
+        elif offered and now - self._unused_since >= self._roster.absence_s:
+            self._planner.stop_waiting(self._unused_since)
+            self._unused_since = None
+            self._changed.set()
+        if not has_work or any(device.ailment != "sick" for device in served + offered):
+            self._give_up_at = math.inf
+        elif now >= self._give_up_at:
+            are_resting = self._roster.present() and not self._roster.working()
+            raise self._devices.no_device(self._roster.complaint if are_resting else None)
+        else:
+            self._give_up_at = min(self._give_up_at, now + self._devices.give_up_s)
+
+    async def _ask_for_device(self, request: trio.CancelScope) -> None:
+        with request:
+            grant = await self._devices.take_grant()
+        if not request.cancelled_caught:
+            await self._read_summary(self._roster[grant.address])
+        del self._requests[request]
+        self._changed.set()
+        if not request.cancelled_caught:
+            await self._use(grant)
+
+    async def _read_summary(self, granted: Device) -> None:
+        now, stale_s = trio.current_time(), self._devices.patience.reply_s / 5
+        if now - self._listed_at >= stale_s or not granted.was_listed:
+            self._listed_at = now
+            with suppress(TrackerLost), trio.move_on_after(stale_s):
+                self._roster.read(await self._devices.summary(), granted)
+
+    async def _use(self, grant: Grant) -> None:
+        device, reply_s = self._roster[grant.address], self._devices.patience.reply_s
+        self._offers.append(offer := _Offer(device))
+        # Handed back at once, a useless device would only be granted to us again.
+        with trio.move_on_after(reply_s / 10):
+            await offer.decided.wait()
+        if not offer.decided.is_set():
+            self._offers.remove(offer)
+        if session := await self._devices.enter(grant):
+            self._roster.reached(device)
+            with session:
+                if offer.job:
+                    await self._run(offer.job, session)
+        else:
+            device.is_unreachable = True
+            if offer.job:
+                self._planner.never_began(offer.job)
+        self._changed.set()
+
+    async def _run(self, job: Job, session: Session) -> None:
+        self._planner.began(job)
+        self._changed.set()
+        _is_reference.set(job.is_reference)
+        try:
+            value = await job.candidate.measure(session)
+        except RpcError as error:
+            self._planner.failed(job, error.with_traceback(None))
+        except Exception as error:
+            if not job.is_reference:
+                raise
+            self._devices.host.log(ReferenceUnusable(job.candidate.index, repr(error)))
+            self._planner.could_not_repeat(job)
+        else:
+            self._planner.succeeded(job, value)
+        job.device.ready_at = trio.current_time() + self._cooldown_s

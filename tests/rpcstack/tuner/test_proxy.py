@@ -1,0 +1,48 @@
+"""Behind TVM's own proxy, every device has the same address."""
+
+import trio
+
+from rpcstack.client import Devices
+from rpcstack.host.linux import LinuxHost
+from rpcstack.tuner import Shape, tune
+from tests.daemons import OURS, STOCK, summary, until
+
+SOURCE = "import os\ndef f(): return {} / (os.environ['STATE'] == 'well')"
+
+
+def tune_behind_a_proxy(daemons, states, candidates):
+    tracker = daemons.tracker()
+    proxy = daemons.start([*STOCK["proxy"], f"--tracker={tracker.address}", "--web-port=0"])
+    until(proxy.is_listening)
+    for state in states:
+        flags = ["--through-proxy", "--host=127.0.0.1", "--key=board", "--runtime=python"]
+        daemons.start([*OURS["server"], *flags], port=proxy.address.port, env={"STATE": state})
+    until(lambda: summary(tracker.address).queue("board").free == len(states))
+
+    async def build(candidate):
+        return SOURCE.format(candidate).encode()
+
+    async def measure(session, source):
+        await session.upload("k.py", source)
+        return await session.call(await session.load_function("k.py", "f"))
+
+    async def run():
+        with Devices(LinuxHost(), tracker.address, "board", give_up_s=30) as devices:
+            return await tune(devices, candidates, build, measure, shape=Shape(measurers=1))
+
+    return trio.run(run)
+
+
+def test_a_bad_candidate_is_blamed_and_the_proxy_is_named_once(daemons, caplog):
+    trials = tune_behind_a_proxy(daemons, ["well", "well"], [1, "oops", 2])
+
+    assert [(one.outcome, one.tries) for one in trials] == [("ok", 1), ("error", 2), ("ok", 1)]
+    assert caplog.text.count("cannot be told apart") == 1
+
+
+def test_a_sick_device_there_rests_nobody_and_convicts_nobody(daemons, caplog):
+    trials = tune_behind_a_proxy(daemons, ["sick", "well"], range(1, 9))
+
+    assert {one.outcome for one in trials} <= {"ok", "set-aside"}
+    assert [one.value for one in trials if not one.unconfirmed]
+    assert "resting" not in caplog.text

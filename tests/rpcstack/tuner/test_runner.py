@@ -1,0 +1,140 @@
+"""The MetaSchedule runner, given batches by hand, on real TVM servers."""
+
+import logging
+import os
+import shutil
+import signal
+import time
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import tvm
+from tvm import te
+from tvm.s_tir.meta_schedule import runner as stock
+from tvm.s_tir.meta_schedule.arg_info import TensorInfo
+
+from rpcstack.client import NoDevice, Patience
+from rpcstack.tuner.metaschedule import RPCRunner
+from tests.daemons import Daemons, until
+
+
+@pytest.fixture(scope="module")
+def tracker(tmp_path_factory):
+    with Daemons(tmp_path_factory.mktemp("farm")) as daemons:
+        tracker = daemons.tracker()
+        for key in "pair", "pair", "one":
+            daemons.server(tracker, runtime="tvm", key=key)
+        yield tracker
+
+
+@pytest.fixture
+def batch(tmp_path):
+    a = te.placeholder((64,), name="a")
+    b = te.compute(a.shape, lambda i: a[i] + 1, name="b")
+    tvm.compile(te.create_prim_func([a, b]), target="llvm").mod.export_library(tmp_path / "k.so")
+
+    def make(*names):
+        arguments = [TensorInfo("float32", (64,))] * 2
+        paths = [shutil.copy(tmp_path / "k.so", tmp_path / f"{name}.so") for name in names]
+        return [stock.RunnerInput(str(path), "cpu", arguments) for path in paths]
+
+    return make
+
+
+def start(tracker, key, folder, before=lambda name: None, limit_s=60, **options):
+    """Each run of a candidate calls `before`, and leaves a line in the file that is returned."""
+    diary = folder / "diary"
+    diary.touch()
+
+    def upload(session, local_path, name):
+        with diary.open("a") as file:
+            file.write(f"{Path(name).stem} {time.monotonic()}\n")
+        before(Path(name).stem)
+        session.upload(local_path, name)
+        return session.load_module(name)
+
+    config = stock.RPCConfig(*tracker.address, key, session_timeout_sec=limit_s)
+    # A constant time, so that a busy machine cannot bring repeats about.
+    options = {"f_upload_module": upload, "f_run_evaluator": lambda *_: [0.5]} | options
+    return RPCRunner(config, **options), diary
+
+
+def names(diary):
+    return [line.split()[0] for line in diary.read_text().splitlines()]
+
+
+def errors(futures):
+    return [future.result().error_msg for future in futures]
+
+
+def test_a_batch_of_64_costs_each_device_two_references_at_most(tracker, batch, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "rpcstack")
+    runner, _ = start(tracker, "pair", tmp_path, max_workers=2)
+    before = Counter()
+    for _ in range(3):
+        inputs = batch(*range(64))
+        assert errors(runner.run(inputs)) == [None] * 64
+        for one in inputs:  # As MetaSchedule does. One of them is the reference.
+            os.remove(one.artifact_path)
+        tallies = caplog.records[-1].msg.devices
+        references = Counter({tally.device: tally.references for tally in tallies})
+        assert len(references - before) == 2
+        assert max((references - before).values()) <= 2
+        assert not any(tally.failures for tally in tallies)
+        before = references
+
+
+def test_batches_overlap(tracker, batch, tmp_path):
+    def meet(name):
+        (tmp_path / f"{name} began").touch()
+        while not (tmp_path / "first began").exists() or not (tmp_path / "second began").exists():
+            time.sleep(0.01)
+
+    runner, _ = start(tracker, "pair", tmp_path, meet, max_workers=2)
+    futures = [*runner.run(batch("first")), *runner.run(batch("second"))]
+    until(lambda: all(future.done() for future in futures))
+    assert errors(futures) == [None, None]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
+def test_a_local_process_is_replaced(tracker, batch, tmp_path, caplog, number):
+    def once(name):
+        if name == "victim" and not (tmp_path / "hit").exists():
+            (tmp_path / "hit").write_text(str(os.getpid()))
+            os.kill(os.getpid(), number)
+
+    runner, _ = start(tracker, "one", tmp_path, once, limit_s=5, patience=Patience(grace_s=3))
+
+    assert errors(runner.run(batch("first", "victim", "last"))) == [None] * 3
+    assert "the local measuring process" in caplog.text
+    until(lambda: not Path("/proc", (tmp_path / "hit").read_text()).exists())
+
+
+def test_a_bad_candidate_names_its_device(tracker, batch, tmp_path):
+    runner, _diary = start(tracker, "pair", tmp_path, f_upload_module=None, f_run_evaluator=None)
+    inputs = batch("good", "bad")
+    Path(inputs[1].artifact_path).write_text("not a library")
+    good, bad = errors(runner.run(inputs))
+
+    assert good is None
+    assert bad.startswith("RPCRunner: error on 127.0.0.1:")
+
+
+def test_give_up_s_reaches_the_script_as_no_device(tracker, batch, tmp_path):
+    runner, _ = start(tracker, "absent", tmp_path, give_up_s=0.2)
+    for _ in range(2):
+        with pytest.raises(NoDevice, match="no absent device"):
+            errors(runner.run(batch("a", "b")))
+
+
+def test_the_device_cools_down_and_the_stock_attributes_exist(tracker, batch, tmp_path):
+    config = stock.EvaluatorConfig(number=7)
+    runner, diary = start(tracker, "one", tmp_path, cooldown_sec=0.7, evaluator_config=config)
+    errors(runner.run(batch("a", "b", "c")))
+    starts = [float(line.split()[1]) for line in diary.read_text().splitlines()]
+
+    assert names(diary) == ["a", "b", "c"]
+    assert all(later - earlier >= 0.7 for earlier, later in pairwise(starts))
+    assert (runner.evaluator_config.number, runner.alloc_repeat) == (7, 1)
