@@ -1,6 +1,7 @@
 """The checks that judge every scenario."""
 
 from harness.checks.answers import client_told_why
+from harness.checks.blame import blame_is_right
 from harness.checks.counter import counter_resets
 from harness.checks.deadline import deadline_kept, no_false_kill
 from harness.checks.death import job_is_dead
@@ -10,7 +11,8 @@ from harness.checks.leaks import nothing_leaks
 from harness.checks.ledger import ledger_adds_up
 from harness.checks.queue import queue_is_true
 from harness.checks.registration import registers_again
-from harness.checks.trials import blame_is_right, once_in_order, tuning_continues
+from harness.checks.timings import timings_are_true
+from harness.checks.trials import once_in_order, tuning_continues
 
 STANDARD = (
     deadline_kept,
@@ -24,6 +26,7 @@ STANDARD = (
     tuning_continues,
     once_in_order,
     blame_is_right,
+    timings_are_true,
     nothing_leaks,
     ledger_adds_up,
     faults_fired,

@@ -20,11 +20,13 @@ def ledger_adds_up(history: History) -> Iterator[Case]:
     recorded = [recorded for _, recorded in history.trials if recorded]
     claimed = sum(trial.tries for trial in recorded)
     measured = sum(trial.outcome == "ok" for trial in recorded)
-    if work.dispatched == claimed == len(recorded) + work.retried and work.completed == measured:
+    # An earlier try may have completed too, with a timing that was thrown away.
+    completed = sum(tries[-1].ended.outcome == "ok" for tries in history.tries.values() if tries)
+    if work.dispatched == claimed == len(recorded) + work.retried and completed == measured:
         yield HELD
     else:
         text = (
-            f"devices saw {work.dispatched} tries and completed {work.completed}, but the tuner "
+            f"devices saw {work.dispatched} tries and completed {completed} trials, but the tuner "
             f"counted {claimed} tries and {work.retried} retries for {len(recorded)} trials, "
             f"{measured} of them measured"
         )

@@ -46,6 +46,10 @@ def once_in_order(history: History) -> Iterator[Case]:
                 turn[run] = 0
             case JobBegan(t, trial=(run, index)) if (run, index) in finished:
                 yield Violation(t, TUNER, f"trial {index} was measured again after it had finished")
+            case JobBegan(t, reference=(run, index)):
+                tries = history.tries[run, index]
+                if not any(job.ended.outcome == "ok" and job.ended.t <= t for job in tries):
+                    yield Violation(t, TUNER, f"trial {index} was a reference, though unmeasured")
             case TrialRecorded(t, run, index, outcome, answer):
                 if index != turn[run]:
                     yield Violation(t, TUNER, f"trial {index} was recorded at {turn[run]}'s turn")
@@ -55,26 +59,3 @@ def once_in_order(history: History) -> Iterator[Case]:
                     yield HELD
                 turn[run] = index + 1
                 finished.add((run, index))
-
-
-@check(
-    "blame is right",
-    advice="Retry a trial whose device failed, and confirm a failure before blaming a candidate.",
-)
-def blame_is_right(history: History) -> Iterator[Case]:
-    for submitted, recorded in history.trials:
-        if not recorded:
-            continue
-        tries = history.tries[recorded.run, recorded.index]
-        if recorded.outcome == "set-aside":
-            is_right = len(tries) > 1 and all(
-                job.ended.outcome == "lost" or history.is_disturbed(job) for job in tries
-            )
-        elif submitted.fate == "returns":
-            is_right = recorded.outcome == "ok"
-        else:  # Rebooting a device is never proven to be the candidate's doing.
-            is_bad = recorded.outcome != "ok" and submitted.fate != "reboots"
-            is_right = is_bad and bool(tries) and recorded.outcome == tries[-1].ended.outcome
-        heard = ", ".join(job.ended.outcome for job in tries)
-        text = f"trial {recorded.index} ({submitted.kernel}) was recorded as '{recorded.outcome}'"
-        yield HELD if is_right else Violation(recorded.t, TUNER, f"{text} after the tries: {heard}")

@@ -54,7 +54,8 @@ class Performance:
         for strike, injection in self._struck:
             if injection.evidence:
                 hits.update((type(strike.fault).__name__, strike.moment))
-        hits.update(job.began.kernel for job in history.jobs if kernel_fired(job))
+        jobs = (job for job in history.jobs if job.began.ailment != "sick")
+        hits.update(job.began.kernel for job in jobs if kernel_fired(job))
         return hits
 
     async def _strike(self, strike: Strike, device: Device) -> None:

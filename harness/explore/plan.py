@@ -48,6 +48,8 @@ PlannedFault = (
     | f.UnusedGrant
     | f.QueuedClient
     | f.UnreachableDevice
+    | f.Sick
+    | f.Slow
 )
 
 _LINKS: tuple[Literal["tracker", "clients"], ...] = ("tracker", "clients")
@@ -79,6 +81,12 @@ MENU: tuple[PlannedFault, ...] = (
     f.UnusedGrant(),
     f.QueuedClient(),
     f.UnreachableDevice(),
+    f.Sick("error"),
+    f.Sick("exit"),
+    f.Sick("crash"),
+    f.Sick("hang"),
+    f.Slow(),
+    f.Slow(1.6),
 )
 
 

@@ -21,7 +21,8 @@ from harness.runner import run_scenario
 from harness.simulation.target import Simulation
 from harness.targets.interface import Target
 
-KERNELS = (kernels.good, *kernels.FAULTY, kernels.reboots, kernels.large_upload)
+_TIMED = kernels.timed(0.1)  # Short enough to be replayed on any target.
+KERNELS = (kernels.good, _TIMED, *kernels.FAULTY, kernels.reboots, kernels.large_upload)
 # Round the heartbeat, the lease, the session's limit and the client's patience.
 _DURATIONS_S = (1, 0, 0.1, 3, 5.9, 6.5, 8, 9.5, 10, 10.5, 12, 14, 20, 45, 100)
 
@@ -30,7 +31,7 @@ _DURATIONS_S = (1, 0, 0.1, 3, 5.9, 6.5, 8, 9.5, 10, 10.5, 12, 14, 20, 45, 100)
 def plans(draw: st.DrawFn, policies: Sequence[str]) -> Plan:
     policy = draw(st.sampled_from(policies))
     fleet = make_fleet(draw(st.integers(0, 999)), draw(st.integers(1, 4)))
-    usual = st.sampled_from((kernels.good, kernels.hang, kernels.large_upload))
+    usual = st.sampled_from((kernels.good, kernels.hang, kernels.large_upload, _TIMED))
     kernel = usual | st.sampled_from(KERNELS)
     workload = draw(st.lists(kernel, min_size=1, max_size=10))
     strike = st.builds(
@@ -41,7 +42,7 @@ def plans(draw: st.DrawFn, policies: Sequence[str]) -> Plan:
         fault=st.sampled_from(MENU),
         for_s=st.sampled_from(_DURATIONS_S),
     )
-    # No client can tell two kills from outside from a kernel that crashes twice.
+    # A kill from outside is over before any reference, so two look like a kernel that crashes.
     strikes = st.lists(strike, max_size=8).filter(
         lambda drawn: sum(isinstance(one.fault, faults.KillJob) for one in drawn) < 2
     )

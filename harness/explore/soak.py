@@ -17,7 +17,7 @@ from harness.farm.farm import Farm
 from harness.faults import kernels
 from harness.history import History
 from harness.history.events import TUNER, ProcessChanged, ProcessSampled
-from harness.kernels import Kernel
+from harness.kernels import Kernel, Step
 from rpcstack.tasks import background
 
 _BAD_KERNEL_CHANCE = 0.01
@@ -60,7 +60,8 @@ class Soak:
             if random.random() < _BAD_KERNEL_CHANCE:
                 yield random.choice(kernels.FAULTY)
             else:
-                yield Kernel("good", pause + kernels.tiled(random.choice((2, 4, 8, 16))).steps)
+                work = kernels.tiled(random.choice((2, 4, 8, 16))).steps
+                yield Kernel("good", (*pause, *work, Step("take", farm.limits.session_s / 100)))
 
 
 @check("faults fired")

@@ -1,9 +1,11 @@
 """One device, as a scenario sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness.errors import Unsupported
-from harness.history.events import Census, SessionOpened
+from harness.history.events import Ailment, Census, SessionOpened
+from harness.kernels import Kernel
 from harness.targets.interface import DeviceMachine
 from rpcstack.protocol.address import Address
 
@@ -20,6 +22,7 @@ class Device:
     served_at: float = -1  # When the last session that gave a result began.
     running_job: int | None = None
     at_rest: Census | None = None  # What it held when it first registered.
+    ailments: list[tuple[Ailment, Callable[[Kernel], Kernel]]] = field(default_factory=list)
 
     @property
     def machine(self) -> DeviceMachine:
@@ -39,6 +42,14 @@ class Device:
     @property
     def match_keys(self) -> list[str]:
         return [session.match_key for session in self.sessions]
+
+    def as_it_runs(self, kernel: Kernel) -> tuple[Kernel, Ailment | None]:
+        """What its ailments make of a kernel, and the one that did so last."""
+        cause = None
+        for ailment, affect in self.ailments:
+            if (changed := affect(kernel)) != kernel:
+                kernel, cause = changed, ailment
+        return kernel, cause
 
     def is_at(self, address: Address) -> bool:
         return self._machine.owns(address) if self._machine else address == self.address

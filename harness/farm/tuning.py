@@ -16,7 +16,7 @@ from harness.farm.visit import Measurement, Visit
 from harness.history.events import TrialRecorded, TrialSubmitted, TunerKilled
 from harness.kernels import Kernel
 from rpcstack.client import Session
-from rpcstack.tuner import Journal, RetryPolicy, Shape, Trial, tune
+from rpcstack.tuner import Journal, RetryPolicy, Shape, Trial, is_reference, tune
 
 _MOST_TRIES = RetryPolicy().strikes + RetryPolicy().losses
 
@@ -96,6 +96,7 @@ class Tuning:
                         record=self._record,
                         shape=plan.shape,
                         journal=journal,
+                        seconds=lambda value: value.seconds if value.is_nominal else None,
                     )
                     return
                 self._life = trio.CancelScope()
@@ -110,7 +111,9 @@ class Tuning:
             recorder, answer = self._stage.recorder, kernel.answer(self._seed(index))
             fate = kernel.fate_under(self._plan.limit_s)
             recorder.add(
-                TrialSubmitted(recorder.now(), self._run, index, kernel.name, fate, answer)
+                TrialSubmitted(
+                    recorder.now(), self._run, index, kernel.name, fate, answer, kernel.nominal_s
+                )
             )
         return _Candidate(index, kernel)
 
@@ -120,20 +123,30 @@ class Tuning:
 
     async def _measure(self, session: Session, candidate: _Candidate) -> Measurement:
         index, kernel = candidate
-        self._tries[index] += 1
-        if self._tries[index] <= _MOST_TRIES:  # Retrying for ever is not progress.
-            self._progress()
+        seed, trial = self._seed(index), (self._run, index)
         with Visit(self._clients, session, self._plan.key) as visit:
-            return await visit.measure(kernel, self._seed(index), (self._run, index))
+            if is_reference():
+                return await visit.measure(kernel, seed, reference=trial)
+            self._tries[index] += 1
+            if self._tries[index] <= _MOST_TRIES:  # Retrying for ever is not progress.
+                self._progress()
+            return await visit.measure(kernel, seed, trial=trial)
 
     async def _record(self, trial: Trial[Measurement]) -> None:
         await self._dawdle()
         if self._life.cancel_called:  # A dead tuner records nothing.
             return
-        recorder, answer = self._stage.recorder, trial.value.answer if trial.value else None
+        recorder, value = self._stage.recorder, trial.value
         recorder.add(
             TrialRecorded(
-                recorder.now(), self._run, trial.index, trial.outcome, answer, trial.tries
+                recorder.now(),
+                self._run,
+                trial.index,
+                trial.outcome,
+                value.answer if value else None,
+                trial.tries,
+                value.seconds if value else None,
+                trial.unconfirmed,
             )
         )
         self.trials.append(trial)

@@ -22,6 +22,7 @@ _COUNTER = re.compile(r":(\d+)-\w+\Z")
 class Measurement(NamedTuple):
     answer: int
     seconds: float
+    is_nominal: bool = False  # Any other time is mostly noise, and the tuner is not shown it.
 
 
 class Visit:
@@ -85,9 +86,16 @@ class Visit:
             yield
 
     async def measure(
-        self, kernel: Kernel, seed: int, trial: tuple[int, int] | None = None, deaf_s: float = 0
+        self,
+        kernel: Kernel,
+        seed: int,
+        *,
+        trial: tuple[int, int] | None = None,
+        reference: tuple[int, int] | None = None,
+        deaf_s: float = 0,
     ) -> Measurement:
         """Like `run`, but for a tuner, which wants the client's errors."""
+        kernel, ailment = self.device.as_it_runs(kernel)
         job = self._begin(
             kernel.name,
             kernel.fate_under(self._session.limit_s),
@@ -96,6 +104,8 @@ class Visit:
             trial=trial,
             upload_bytes=kernel.upload_bytes,
             stalls=deaf_s > 0,
+            reference=reference,
+            ailment=ailment,
         )
         tap = Tap(self._session.connection, deaf_s)
         try:
@@ -115,7 +125,7 @@ class Visit:
             seconds=measurement.seconds,
             garbled=tap.heard_error,
         )
-        return measurement
+        return measurement._replace(is_nominal=kernel.nominal_s is not None)
 
     async def _call(self, job: int, kernel: Kernel, seed: int, tap: Tap) -> object:
         session, site = self._session, self._stage.site

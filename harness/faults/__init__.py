@@ -16,6 +16,7 @@ from harness.faults.device import (
 from harness.faults.fault import Fault, Scene
 from harness.faults.network import DeadConnection, Delay, Partition, Rechunk, Reset, SlowLink
 from harness.faults.peers import BadFrame, BadGreeting, PortMonitor, SilentPeer
+from harness.faults.sickness import Sick, Slow
 from harness.faults.stubs import Crowd, RepeatedOffer, UnreachableDevice
 from harness.faults.tracker import TrackerDown, TrackerFreeze
 
@@ -44,7 +45,9 @@ __all__ = [
     "Reset",
     "ResetsOnExit",
     "Scene",
+    "Sick",
     "SilentPeer",
+    "Slow",
     "SlowLink",
     "TrackerDown",
     "TrackerFreeze",

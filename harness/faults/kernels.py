@@ -55,3 +55,8 @@ def tiled(tile: int) -> Kernel:
 def slow(seconds: float) -> Kernel:
     """In steps, so that like real work it does not get done while its device is frozen."""
     return Kernel("slow", (Step("sleep", seconds / 10),) * 10)
+
+
+def timed(seconds: float) -> Kernel:
+    """A good candidate that reports this nominal time, so that a false timing can be told."""
+    return Kernel("timed", (_COMPUTE, Step("take", seconds)))

@@ -12,6 +12,7 @@ TUNER = "tuner"
 
 # "abandoned": the client left before any answer.
 JobOutcome = Literal["ok", "timeout", "exit", "crash", "error", "lost", "abandoned"]
+Ailment = Literal["sick", "slow"]
 ProcessState = Literal[
     "starting",
     "initializing",
@@ -79,6 +80,8 @@ class JobBegan(Event, frozen=True):
     trial: tuple[int, int] | None = None  # Its run, and its index there.
     upload_bytes: int = 0
     stalls: bool = False  # The client itself lets the session expire.
+    reference: tuple[int, int] | None = None  # The trial that it repeats, to test the device.
+    ailment: Ailment | None = None  # The device's, if that changed the kernel. The rest is as run.
 
 
 class JobEnded(Event, frozen=True):
@@ -111,6 +114,7 @@ class TrialSubmitted(Event, frozen=True):
     kernel: str
     fate: Fate
     answer: int
+    nominal_s: float | None = None
 
 
 class TrialRecorded(Event, frozen=True):
@@ -119,6 +123,8 @@ class TrialRecorded(Event, frozen=True):
     outcome: str
     answer: int | None
     tries: int
+    seconds: float | None = None
+    unconfirmed: bool = False
 
 
 class TunerKilled(Event, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 Operation = Literal[
     "compute",  # The workload, in tiles of this size.
     "sleep",  # For this many seconds, beating. FOR_EVER ends at the target's hang_s.
+    "take",  # Sleep for this long, and report exactly that as the time of the workload.
     "spin",
     "hold_gil",  # Spin in native code, without letting any Python thread run.
     "stop",  # SIGSTOP itself.
@@ -58,6 +59,11 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         """Its exit code, or its signal."""
         return next((int(n) for name, n in self.steps if name in ("exit", "signal")), None)
 
+    @property
+    def nominal_s(self) -> float | None:
+        """The time that it reports on a sound device, if that is known beforehand."""
+        return next((n for name, n in reversed(self.steps) if name == "take"), None)
+
     def answer(self, seed: int) -> int:
         computes = any(step.operation == "compute" for step in self.steps)
         return right_answer(seed) if computes else 0
@@ -67,7 +73,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return " ".join(f"{name} {hang_s if n == FOR_EVER else n}" for name, n in self.steps)
 
 
-_WAITS = ("sleep", "spin", "hold_gil", "stop")
+_WAITS = ("sleep", "take", "spin", "hold_gil", "stop")
 _ENDINGS: dict[str, Fate] = {"exit": "exits", "signal": "crashes", "fail": "raises"}
 
 # The sum of A @ B is the column sums of A times the row sums of B, which is linear in the seed.

@@ -164,6 +164,8 @@ int __tvm_ffi_run(void *self, const Any *args, int32_t count, Any *result) {
       double began = now();
       answer = multiply(args[2].integer, amount);
       seconds = now() - began;
+    } else if (!strcmp(operation, "take")) {
+      pass_time(&pulse, seconds = amount, 0);
     } else if (!strcmp(operation, "pad")) {
       padding = amount;
     } else {

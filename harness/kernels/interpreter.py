@@ -50,6 +50,8 @@ def run(beat_path: str, job: int, seed: int, program: str) -> str:
                 began = time.perf_counter()
                 answer = multiply(seed, int(amount))
                 seconds = time.perf_counter() - began
+            elif operation == "take":
+                pulse.pass_time(seconds := amount)
             elif operation == "pad":
                 padding = int(amount)
             else:

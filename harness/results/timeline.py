@@ -99,7 +99,8 @@ def _job_spans(history: History, column_s: float) -> Iterator[Span]:
             else:
                 bundles.append([job])
         for first, *rest in bundles:
-            label = f"{1 + len(rest)} good trials" if rest else f"{first}: {first.ended.outcome}"
+            what = f"{first}, as a reference" if first.began.reference else first
+            label = f"{1 + len(rest)} good jobs" if rest else f"{what}: {first.ended.outcome}"
             end = (first, *rest)[-1].ended.t
             yield _span(device, first.began.t, end, first.ended.outcome, label)
 

@@ -154,6 +154,8 @@ class SimJob:
             if operation == "compute":
                 answer, seconds = right_answer(seed), self._board.compute_s * (0.75 + 1 / amount)
                 await self._process.work(seconds)
+            elif operation == "take":
+                await self._process.work(seconds := amount)
             elif operation == "pad":
                 padding = int(amount)
             elif operation == "fail":

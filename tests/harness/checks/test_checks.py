@@ -6,7 +6,7 @@ from msgspec import structs
 from harness.api import HELD, Fault, History, Kernel, Step, check, events, faults
 from harness.checks import STANDARD
 from harness.explore.mutants import all_mutants
-from harness.faults.kernels import good, hang
+from harness.faults.kernels import good, hang, timed
 from harness.history.events import Census
 from tests.simulated import simulate
 
@@ -17,7 +17,7 @@ def verdicts(findings):
 
 async def eventful(farm):
     device = await farm.add_device()
-    await farm.tune([good, hang, good])
+    await farm.tune([good, hang, timed(1)])
     await farm.reboot(device)
 
 
@@ -47,6 +47,7 @@ TAMPERING = {
     "tuning continues": (events.TrialRecorded, {"run": -1}),
     "once, in order": (events.TrialRecorded, {"answer": 1}),
     "blame is right": (events.TrialRecorded, {"outcome": "crash"}),
+    "timings are true": (events.TrialRecorded, {"seconds": 1.5}),
     "nothing leaks": (events.CensusTaken, {"found": Census(files=99)}),
     "ledger adds up": (events.ProcessChanged, {"state": "running"}),
 }

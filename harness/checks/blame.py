@@ -1,0 +1,77 @@
+"""A failure is put down to a candidate only when its device was shown to work."""
+
+from collections.abc import Iterator
+
+from harness.checks.check import HELD, Case, Violation, check
+from harness.history import History, Job
+from harness.history.events import TUNER, TrialRecorded, TrialSubmitted, TunerKilled
+
+_FEW_TRIES = 4
+
+
+@check(
+    "blame is right",
+    advice="Retry a trial whose device failed, and blame a candidate only after the device on "
+    "which it failed has measured one that is known to be good.",
+)
+def blame_is_right(history: History) -> Iterator[Case]:
+    for submitted, recorded in history.trials:
+        if not recorded:
+            continue
+        tries = history.tries[recorded.run, recorded.index]
+        if _is_right(history, submitted, recorded, tries):
+            yield HELD
+            continue
+        heard = ", ".join(f"{job.ended.outcome} on {job.device}" for job in tries)
+        text = f"trial {recorded.index} ({submitted.kernel}) was recorded as '{recorded.outcome}'"
+        yield Violation(recorded.t, TUNER, f"{text} after the tries: {heard}")
+
+
+def _is_right(
+    history: History, submitted: TrialSubmitted, recorded: TrialRecorded, tries: list[Job]
+) -> bool:
+    is_good = submitted.fate == "returns"
+    if recorded.outcome == "ok" or not tries:
+        return recorded.outcome == "ok" and is_good
+
+    def is_hurt(job: Job) -> bool:
+        return bool(job.began.ailment) or job.ended.outcome == "lost" or history.is_disturbed(job)
+
+    failed = [job for job in tries if job.ended.outcome != "ok"]
+    if is_good and not all(map(is_hurt, failed)):
+        return False
+    if recorded.unconfirmed:
+        is_hopeless = recorded.outcome == "set-aside" and len(failed) > _FEW_TRIES
+        return is_hopeless or _had_no_reference(history, recorded, tries[-1])
+    # What no reference could have shown to be the device's doing.
+    unexplained = [job for job in failed if not job.began.ailment or _is_excused(history, job)]
+    if recorded.outcome == "set-aside":
+        return sum(map(is_hurt, unexplained)) > 1
+    if recorded.outcome not in [job.ended.outcome for job in unexplained]:
+        return False
+    # Rebooting a device is never proven to be the candidate's doing.
+    if is_good or submitted.fate == "reboots":
+        return len(unexplained) > 1 and any(job.began.ailment for job in unexplained)
+    return True
+
+
+def _is_excused(history: History, job: Job) -> bool:
+    """The spell was over by the device's next reference, or no device was any faster."""
+    references = history.references_after(job, 1 if job.began.ailment == "sick" else 3)
+    if any(one.began.ailment != job.began.ailment for one in references):
+        return True
+    until = references[-1].ended.t if references else job.ended.t
+    return job.began.ailment == "slow" and not history.has_sound_rival(job, until)
+
+
+def _had_no_reference(history: History, recorded: TrialRecorded, last: Job) -> bool:
+    """Every candidate at hand had been tried, and none had been measured."""
+    kills = (one.t for one in history.of(TunerKilled) if one.run == recorded.run)
+    since = max((t for t in kills if t < recorded.t), default=0)
+    for submitted, _ in history.trials:
+        if submitted.run == recorded.run and since <= submitted.t < last.ended.t:
+            tries = history.tries[submitted.run, submitted.index]
+            outcomes = [job.ended.outcome for job in tries if job.ended.t <= recorded.t]
+            if not outcomes or "ok" in outcomes:
+                return False
+    return True

@@ -1,0 +1,143 @@
+"""Devices that stay up and misbehave. None of them may cost a good candidate."""
+
+from contextlib import AsyncExitStack
+
+import pytest
+
+from harness.api import events, faults
+from harness.faults.kernels import good, raises, timed
+from rpcstack.events import AllResting, FarmSlowed, Resting, Returned, Unconfirmed
+from rpcstack.tuner import Shape
+
+each_sickness = pytest.mark.parametrize("how", ["error", "exit", "crash", "hang"])
+
+
+def brief(farm):
+    return timed(farm.limits.session_s / 50)
+
+
+def logged(farm, kind):
+    lines = (event for event in farm.recorder.events if isinstance(event, events.Logged))
+    return [line.entry for line in lines if isinstance(line.entry, kind)]
+
+
+@each_sickness
+async def test_two_of_three_devices_are_sick_from_the_start(farm, how):
+    """They fail fast, so they are always the free ones."""
+    first, second, _ = [await farm.add_device() for _ in range(3)]
+    async with farm.during(faults.Sick(how), first), farm.during(faults.Sick(how), second):
+        run = await farm.tune([good] * 12)
+
+    assert run.outcomes == ["ok"] * 12
+
+
+async def test_a_bad_candidate_is_still_blamed_beside_a_sick_device(farm):
+    """By the two healthy devices, once each."""
+    sick, *healthy = [await farm.add_device() for _ in range(3)]
+    async with farm.during(faults.Sick(), sick):
+        run = await farm.tune([raises, good, good, good, raises, good])
+
+    assert run.outcomes == ["error", "ok", "ok", "ok", "error", "ok"]
+    assert not any(trial.unconfirmed for trial in run.trials)
+    assert {trial.device for trial in run.trials} <= {str(device.address) for device in healthy}
+
+
+@pytest.mark.parametrize("how", ["error", "hang"])
+async def test_the_only_device_falls_sick_and_recovers(farm, how):
+    """The tuner waits and says why, and the device returns by itself."""
+    device = await farm.add_device()
+    run = await farm.start_tuning([brief(farm)] * 12)
+    await run.wait(trials=2)
+    async with farm.during(faults.Sick(how), device):
+        assert str(device.address) in await farm.until_logged(AllResting)
+    await run.wait()
+
+    assert run.outcomes == ["ok"] * 12
+    assert len(logged(farm, Resting)) == len(logged(farm, Returned)) == 1
+
+
+async def test_the_whole_farm_falls_sick_at_once(farm):
+    """One candidate meets every device before any is known to be sick."""
+    devices = [await farm.add_device() for _ in range(3)]
+    run = await farm.start_tuning([good] * 20, shape=Shape(measurers=1, window=1))
+    await run.wait(trials=3)
+    async with AsyncExitStack() as sickness:
+        for device in devices:
+            await sickness.enter_async_context(farm.during(faults.Sick(), device))
+        await farm.until_logged(AllResting)
+    await run.wait()
+
+    assert run.outcomes == ["ok"] * 20
+
+
+async def test_the_only_device_is_sick_from_the_start(farm):
+    """Nothing can be proved, so the failures are unconfirmed, and the log suspects the farm."""
+    device = await farm.add_device()
+    async with farm.during(faults.Sick(), device):
+        run = await farm.tune([good] * 3)
+
+    assert [(trial.outcome, trial.unconfirmed) for trial in run.trials] == [("error", True)] * 3
+    assert "the farm may be at fault" in await farm.until_logged(Unconfirmed)
+
+
+async def test_a_stretch_of_bad_candidates_comes_first(farm):
+    """They wait for a reference, and are then blamed at their second try, one on each device."""
+    for _ in range(2):
+        await farm.add_device()
+    run = await farm.tune([raises] * 6 + [good])
+
+    verdicts = [(trial.outcome, trial.tries, trial.unconfirmed) for trial in run.trials]
+    assert verdicts == [("error", 2, False)] * 6 + [("ok", 1, False)]
+
+
+async def test_one_of_two_devices_is_slow_from_the_start(farm):
+    """It is rested, and nothing that it measured is recorded."""
+    slow, fast = [await farm.add_device() for _ in range(2)]
+    async with farm.during(faults.Slow(), slow):
+        run = await farm.tune([brief(farm)] * 12)
+
+    assert {trial.device for trial in run.trials} == {str(fast.address)}
+    assert [line.device for line in logged(farm, Resting)] == [str(slow.address)]
+
+
+async def test_a_device_slows_down_and_recovers(farm):
+    """What it measured since its last good reference is measured again, and it returns."""
+    slow, _ = [await farm.add_device() for _ in range(2)]
+
+    def workload():
+        while not logged(farm, Returned):
+            yield brief(farm)
+
+    run = await farm.start_tuning(workload(), shape=Shape(measurers=2, window=8))
+    await run.wait(trials=8)
+    async with farm.during(faults.Slow(), slow):
+        await farm.until_logged(Resting)
+    await run.wait()
+
+    assert {trial.value.seconds for trial in run.trials} == {brief(farm).nominal_s}
+    assert max(trial.tries for trial in run.trials) == 2
+
+
+async def test_candidates_that_time_out_on_slow_devices_are_not_blamed(farm):
+    """Both slow devices still measure the short reference within the limit."""
+    first, second, _ = [await farm.add_device() for _ in range(3)]
+    limit_s = 2 * farm.limits.session_s
+    workload = [brief(farm)] * 6 + [timed(limit_s / 4)] * 3
+    run = await farm.start_tuning(workload, limit_s=limit_s, shape=Shape(measurers=3, window=3))
+    await run.wait(trials=3)
+    async with farm.during(faults.Slow(5), first), farm.during(faults.Slow(5), second):
+        await run.wait()
+
+    assert run.outcomes == ["ok"] * 9
+
+
+async def test_the_whole_farm_slows_down(farm):
+    """The tuner says so, and goes on."""
+    first, second = [await farm.add_device() for _ in range(2)]
+    run = await farm.start_tuning([brief(farm)] * 16, shape=Shape(measurers=2, window=4))
+    await run.wait(trials=4)
+    async with farm.during(faults.Slow(), first), farm.during(faults.Slow(), second):
+        await run.wait()
+
+    assert run.outcomes == ["ok"] * 16
+    assert (len(logged(farm, FarmSlowed)), logged(farm, Resting)) == (1, [])
