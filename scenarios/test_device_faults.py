@@ -69,16 +69,17 @@ async def test_a_candidate_is_not_blamed_for_freezes_that_use_up_its_limit(farm,
 
 
 async def test_a_worker_is_killed_from_outside(farm):
-    """One crash does not convict a candidate."""
+    """One crash does not convict a candidate, though its device then measures a reference."""
     farm.needs("local", "launcher")
     device = await farm.add_device()
     session_s = farm.limits.session_s
-    run = await farm.start_tuning([slow(session_s)], limit_s=3 * session_s)
+    run = await farm.start_tuning([good, slow(session_s)], limit_s=3 * session_s)
+    await run.wait(trials=1)
     await farm.until_running(device)
     await farm.inject(faults.KillJob(), device)
     await run.wait()
 
-    assert [(trial.outcome, trial.tries) for trial in run.trials] == [("ok", 2)]
+    assert [(trial.outcome, trial.tries) for trial in run.trials] == [("ok", 1), ("ok", 2)]
 
 
 @pytest.mark.parametrize(
