@@ -99,6 +99,50 @@ class ServerEnded(Trouble, frozen=True):
         return f"server {self.pid} {ending} ({self.reason}); relaunching in {self.relaunch_s:g} s"
 
 
+class GrantExpired(Trouble, frozen=True):
+    waited_s: float
+
+    def __str__(self) -> str:
+        return f"a grant went unused for {self.waited_s:g} s and has expired; offering a new one"
+
+
+class Stuck(Trouble, frozen=True):
+    def __str__(self) -> str:
+        return "a job is stuck and cannot be killed; the device is out until it ends"
+
+
+class LeftBehind(Trouble, frozen=True):
+    folder: str
+
+    def __str__(self) -> str:
+        return f"a job left something in {self.folder} that cannot be removed"
+
+
+class Output(Trouble, frozen=True):
+    """A line that a kernel, a library or a traceback printed."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class LinesDropped(Trouble, frozen=True):
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.count} lines were dropped, because the log was not read fast enough"
+
+
+class Stopped(Trouble, frozen=True):
+    """The error that ends a daemon."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
 class Waiting(Trouble, frozen=True):
     key: str
     tracker: str
@@ -238,6 +282,12 @@ AnyEvent = (
     | ServerStarted
     | ServerReady
     | ServerEnded
+    | GrantExpired
+    | Stuck
+    | LeftBehind
+    | Output
+    | LinesDropped
+    | Stopped
     | Waiting
     | GrantFailed
     | Retrying

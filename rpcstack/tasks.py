@@ -1,5 +1,6 @@
 """Nurseries whose failures can be caught by type."""
 
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -8,18 +9,34 @@ import trio
 
 @contextmanager
 def ungrouped() -> Iterator[None]:
-    """Raise the first failure in an exception group bare."""
+    """Raise failures of one kind as the first of them, bare, with the others in its notes.
+
+    Failures of different kinds stay a group, so that catching one cannot hide another.
+    """
     try:
         yield
     except BaseExceptionGroup as group:
-        failure: BaseException | None = group.split(trio.Cancelled)[1]
-        if failure is None:
+        failures = [one for one in _flatten(group) if not isinstance(one, trio.Cancelled)]
+        if len(set(map(_kind, failures))) != 1:
             raise
     else:
         return
-    while isinstance(failure, BaseExceptionGroup):
-        failure = failure.exceptions[0]
-    raise failure  # Outside the handler, so that it keeps its own context.
+    first, *others = failures
+    for other in others:
+        first.add_note("At the same time:\n" + "".join(traceback.format_exception(other)).rstrip())
+    raise first  # Outside the handler, so that it keeps its own context.
+
+
+def _flatten(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _flatten(inner)]
+    return [error]
+
+
+def _kind(error: BaseException) -> type:
+    """The root of its family, such as OSError or RpcError."""
+    family = [base for base in type(error).__mro__ if not issubclass(Exception, base)]
+    return family[-1] if family else type(error)
 
 
 @asynccontextmanager

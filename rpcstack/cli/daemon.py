@@ -1,20 +1,15 @@
-"""What the tracker and the server commands share: options, logs and stopping."""
+"""What the tracker and the server commands share: options and stopping."""
 
-import gc
 import ipaddress
-import logging
 import resource
 import signal
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import click
-import msgspec
 import trio
 
-from rpcstack.cli.terminal import printable
 from rpcstack.host import CannotStart
-from rpcstack.host.linux import logger
 from rpcstack.tasks import background
 
 Command = Callable[..., Any]
@@ -56,32 +51,6 @@ def end_of_ports(port: int, port_end: int | None) -> int:
     return port_end or max(9199, port + 1)
 
 
-class _Text(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record)} {record.levelname} {printable(record.msg)}"
-
-
-class _Json(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        fields = {
-            "time": record.created,
-            **msgspec.to_builtins(record.msg),
-            "message": str(record.msg),
-            "process": record.process,
-            "collections": sum(generation["collections"] for generation in gc.get_stats()),
-        }
-        return msgspec.json.encode(fields).decode()
-
-
-def start_logging(silent: bool, as_json: bool) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if as_json else _Text())
-    logger.addHandler(handler)
-    logger.setLevel(logging.WARNING if silent else logging.INFO)
-    logger.propagate = False  # A kernel may configure the root logger.
-    logging.raiseExceptions = False  # A full disk costs log lines, and nothing else.
-
-
 def allow_many_connections() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -101,6 +70,5 @@ def run_until_stopped(daemon: Callable[[], Awaitable[None]]) -> None:
     try:
         trio.run(main)
     except CannotStart as error:
-        raise click.UsageError(str(error)) from None
-    except ChildProcessError as error:
-        raise click.ClickException(str(error)) from None
+        # Status 2 tells a service manager that starting it again is of no use.
+        raise (click.ClickException if error.may_pass else click.UsageError)(str(error)) from None

@@ -9,14 +9,16 @@ import msgspec
 import trio
 
 from rpcstack.cli.daemon import PORT
-from rpcstack.cli.terminal import host_and_port, printable
+from rpcstack.cli.terminal import StockCommand, host_and_port, printable
 from rpcstack.client import TrackerClient, TrackerLost
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.tracker import Summary
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    cls=StockCommand, stock_flags="--host --port", context_settings={"show_default": True}
+)
 @click.option("--host", default="127.0.0.1", envvar="TVM_TRACKER_HOST", show_envvar=True)
 @click.option("--port", type=PORT, default=9190, envvar="TVM_TRACKER_PORT", show_envvar=True)
 @click.option("--tracker", type=host_and_port, metavar="HOST:PORT", help="Both at once.")
@@ -47,7 +49,11 @@ async def _fetch(address: Address) -> Summary:
         summary = await tracker.summary()
     listed = [server.device_key for server in summary.server_info if server.device_key is not None]
     keys = sorted({*summary.queue_info, *listed})
-    return Summary({key: summary.queue(key) for key in keys}, summary.server_info)
+    servers = [
+        msgspec.structs.replace(server, state="stuck") if server.is_stuck else server
+        for server in summary.server_info
+    ]
+    return Summary({key: summary.queue(key) for key in keys}, servers)
 
 
 def render(address: Address, summary: Summary) -> str:

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import socket
 import sys
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -13,29 +14,34 @@ import click
 import trio
 
 from rpcstack.cli import daemon
-from rpcstack.cli.terminal import host_and_port, seconds
+from rpcstack.cli.logs import daemon_log
+from rpcstack.cli.terminal import StockCommand, host_and_port, seconds
 from rpcstack.descendants import adopt_orphans, kill_descendants
 from rpcstack.host import CannotStart
 from rpcstack.host.linux import LinuxHost
 from rpcstack.host.linux.forkserver import ForkServer
 from rpcstack.host.linux.jobs import Jobs
-from rpcstack.host.linux.scratch import scratch_folder
+from rpcstack.host.linux.scratch import Scratch
 from rpcstack.host.linux.sockets import SocketStream
 from rpcstack.protocol import limits
 from rpcstack.runtimes import RuntimeSettings
-from rpcstack.server.launcher import launch
+from rpcstack.server.launcher import Launcher
 from rpcstack.server.policies import find_policy
 from rpcstack.server.serving import serve
 from rpcstack.server.settings import ServerSettings
 
 _DEFAULT = ServerSettings()
+_STOCK_FLAGS = (
+    "--host --port --port-end --through-proxy --tracker --key --silent --load-library --no-fork "
+    "--custom-addr"
+)
 
 
 def _time_option(flag: str, field: str, help: str) -> daemon.Decorator:
     return click.option(flag, field, type=seconds, default=getattr(_DEFAULT, field), help=help)
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(cls=StockCommand, stock_flags=_STOCK_FLAGS, context_settings={"show_default": True})
 @click.option(
     "--host",
     help="The address to listen on.  [default: the one that reaches the tracker, else 127.0.0.1]",
@@ -51,6 +57,11 @@ def _time_option(flag: str, field: str, help: str) -> daemon.Decorator:
     help="What runs kernels.  [default: tvm where it is installed]",
 )
 @click.option("--load-library", default="", metavar="A.so:B.so", help="Load into each worker.")
+@click.option(
+    "--keep-dir",
+    type=click.Path(exists=True, file_okay=False, writable=True, resolve_path=True),
+    help="Clients may upload here too, by absolute path, and their files stay.",
+)
 @click.option("--no-fork", is_flag=True, help="Start a fresh process for each session.")
 @click.option(
     "--on-timeout",
@@ -66,6 +77,7 @@ def _time_option(flag: str, field: str, help: str) -> daemon.Decorator:
 def server(
     runtime: Literal["python", "tvm"] | None,
     load_library: str,
+    keep_dir: str | None,
     no_fork: bool,
     silent: bool,
     log_json: bool,
@@ -77,21 +89,31 @@ def server(
     Whoever gets a session runs code here, as this user.
     """
     settings = ServerSettings(port_end=daemon.end_of_ports(options["port"], port_end), **options)
-    runtime_settings = RuntimeSettings(_choose(runtime), _libraries(load_library), not no_fork)
+    libraries = _libraries(load_library)
+    runtime_settings = RuntimeSettings(_choose(runtime), libraries, not no_fork, keep_dir)
     isolated = _vet(settings, runtime_settings)
-    daemon.start_logging(silent, log_json)
+    launcher, scratch = Launcher(settings), Scratch()
 
     def run_server(link: socket.socket) -> None:
         os.register_at_fork(after_in_child=link.close)
-        host = LinuxHost(jobs=Jobs(runtime_settings, isolated))
+        host = LinuxHost(jobs=Jobs(runtime_settings, isolated), scratch=scratch.folder)
         trio.run(serve, host, settings, SocketStream(trio.socket.from_stdlib_socket(link)))
 
     adopt_orphans()  # In case the fork server is killed.
-    try:
-        with closing(ForkServer(run_server, scratch_folder)) as servers:
-            daemon.run_until_stopped(partial(launch, LinuxHost(servers), settings))
-    finally:
-        kill_descendants()
+    with daemon_log(silent, log_json):
+        while True:
+            try:
+                # A new fork server can be split off only outside trio.run.
+                with closing(ForkServer(run_server, scratch.for_one_server)) as servers:
+                    return daemon.run_until_stopped(partial(launcher.run, LinuxHost(servers)))
+            except ChildProcessError:  # The launcher has logged it.
+                pass
+            except (BlockingIOError, MemoryError) as error:
+                click.echo(f"cannot fork: {error}; trying again", err=True)
+                time.sleep(settings.relaunch_s)
+            finally:
+                kill_descendants()
+                scratch.sweep()
 
 
 def _choose(runtime: Literal["python", "tvm"] | None) -> Literal["python", "tvm"]:
@@ -113,7 +135,7 @@ def _vet(settings: ServerSettings, runtime: RuntimeSettings) -> bool:
         isolated = find_policy(settings.on_timeout).isolated
     except CannotStart as error:
         raise click.UsageError(str(error)) from None
-    if (settings.tracker or settings.through_proxy) and not settings.key:
+    if settings.tracker and not settings.key:
         raise click.UsageError("--key is needed: it says what kind of device this is")
     if not settings.key.isprintable() or len(settings.key.encode()) > limits.KEY_BYTES:
         raise click.UsageError(f"--key must be printable, and at most {limits.KEY_BYTES} bytes")

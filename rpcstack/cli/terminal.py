@@ -1,7 +1,8 @@
 """How a command meets its user: one-line errors, and no raw text from a peer."""
 
+import itertools
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -13,10 +14,44 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
+class StockCommand(click.Command):
+    """Like TVM's commands, it takes any unambiguous beginning of one of TVM's flags.
+
+    Our own flags must be spelt out, so that a new one cannot break anybody's script.
+    """
+
+    def __init__(self, *arguments: Any, stock_flags: str, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._stock_flags = ["--help", *stock_flags.split()]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = (one for one in self.get_params(ctx) if isinstance(one, click.Option))
+        takes_value = {flag: not option.is_flag for option in options for flag in option.opts}
+        spelt, words = [], iter(args)
+        for word in words:
+            flag, equals, value = word.partition("=")
+            if flag not in takes_value and flag.startswith("--") and flag != "--":
+                flag = self._complete(flag)
+            spelt.append(flag + equals + value)
+            if takes_value.get(flag) and not equals:
+                spelt += itertools.islice(words, 1)
+        return super().parse_args(ctx, spelt)
+
+    def _complete(self, start: str) -> str:
+        flags = [flag for flag in self._stock_flags if flag.startswith(start)]
+        if len(flags) > 1:
+            raise click.UsageError(f"{start} is ambiguous: it could be {' or '.join(flags)}")
+        return flags[0] if flags else start
+
+
 def run_command(command: click.Command) -> NoReturn:
     """Like Click's own main, but wrong use gets one line and not a usage text."""
     try:
-        sys.exit(command.main(prog_name=command.name, standalone_mode=False))
+        sys.exit(
+            command.main(
+                prog_name=command.name, standalone_mode=False, help_option_names=["-h", "--help"]
+            )
+        )
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)

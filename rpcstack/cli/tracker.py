@@ -5,13 +5,19 @@ import os
 import click
 
 from rpcstack.cli import daemon
+from rpcstack.cli.logs import daemon_log
+from rpcstack.cli.terminal import StockCommand
 from rpcstack.host.linux import LinuxHost
 from rpcstack.tracker.service import Tracker, TrackerSettings
 
 _DEFAULT = TrackerSettings()
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    cls=StockCommand,
+    stock_flags="--host --port --port-end --silent",
+    context_settings={"show_default": True},
+)
 @click.option("--host", default=_DEFAULT.host, help="The address to listen on.")
 @daemon.daemon_options(_DEFAULT.port)
 def tracker(
@@ -23,6 +29,6 @@ def tracker(
     """
     port_end = daemon.end_of_ports(port, port_end)
     settings = TrackerSettings(host, port, port_end, allow, os.environ.get("RPCSTACK_STOP_KEY"))
-    daemon.start_logging(silent, log_json)
     daemon.allow_many_connections()
-    daemon.run_until_stopped(Tracker(LinuxHost(), settings).run)
+    with daemon_log(silent, log_json):
+        daemon.run_until_stopped(Tracker(LinuxHost(), settings).run)

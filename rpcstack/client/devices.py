@@ -12,6 +12,7 @@ from rpcstack.client.tracker import TrackerClient
 from rpcstack.events import Disconnected, GrantFailed, Waiting
 from rpcstack.host import Host
 from rpcstack.protocol.address import Address
+from rpcstack.protocol.handshake import whole_limit
 from rpcstack.protocol.tracker import Grant, Summary
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ class Devices:
     ) -> None:
         self.host = host
         self.key = key
-        self.limit_s = limit_s
+        self.limit_s = whole_limit(limit_s)
         self._tracker = tracker
         self._priority = priority
         self.give_up_s = give_up_s

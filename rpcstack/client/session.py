@@ -45,7 +45,7 @@ class Session:
         cls, host: Host, grant: Grant, limit_s: float | None, patience: Patience = Patience()
     ) -> Self:
         """Without a tracker, make a Grant whose match key is the server's --key."""
-        opened_at = trio.current_time()
+        opened_at, limit_s = trio.current_time(), handshake.whole_limit(limit_s)
         connection = await _shake_hands(host, grant, limit_s, patience.reply_s)
         session = cls(connection, grant, opened_at, limit_s, patience)
         try:

@@ -14,6 +14,10 @@ CHUNK_BYTES = 1 << 18
 class CannotStart(Exception):
     """A daemon cannot run as it was set up. The message is fit to show to its operator."""
 
+    def __init__(self, message: str, *, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass  # As when the network is not up yet.
+
 
 class Stream(Protocol):
     """Bytes, both ways. Every failure is an OSError."""
@@ -39,8 +43,11 @@ class Connection(Stream, Protocol):
     async def wait_closed(self) -> None:
         """Return once the peer has gone, without reading anything."""
 
-    def keep_alive(self, within_s: int) -> None:
-        """Fail within this time if the peer's machine stops answering."""
+    def keep_alive(self, probe_s: int, fail_s: int) -> None:
+        """Probe the peer's machine after `probe_s` of silence, and fail after `fail_s`."""
+
+    def silent_s(self) -> float:
+        """How long it is since the peer's machine was heard from, if only to answer a probe."""
 
 
 class Listener(Protocol):
@@ -62,7 +69,10 @@ class ServerProcess(Protocol):
     def link(self) -> Stream: ...
 
     async def wait(self) -> Exit:
-        """Return once it has ended, and all that it started and all its work folders are gone."""
+        """Return once it has ended, and all that it started and all its work folders are gone.
+
+        ChildProcessError means that this host has lost its means of starting servers.
+        """
 
     def kill(self) -> None: ...
 
@@ -84,6 +94,9 @@ class Job(Protocol):
 
     def reclaim(self) -> bool:
         """Take the connection back. False means that a reply was cut off halfway."""
+
+    def hang_up(self) -> None:
+        """End the connection, although the job may still hold it."""
 
 
 class Host(Protocol):

@@ -2,6 +2,8 @@
 
 import errno
 import ipaddress
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
 
 from rpcstack.events import Listening
 from rpcstack.host import CannotStart, Host, Listener, Stream
@@ -9,21 +11,40 @@ from rpcstack.protocol import handshake
 from rpcstack.protocol.address import Address
 
 
-async def listen_in_range(host: Host, daemon: str, name: str, ports: range) -> Listener:
-    """Listen on the first free port, and say who can reach it."""
+async def listen_in_range(
+    host: Host, daemon: str, names: Sequence[str], ports: range
+) -> list[Listener]:
+    """Listen at each name, on the first port that is free at all, and say who can reach it."""
     for port in ports:
-        try:
-            listener = await host.listen(Address(name, port))
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                continue
-            raise CannotStart(f"cannot listen on {Address(name, port)}: {reason(error)}") from None
-        host.log(Listening(daemon, str(listener.address), _reach(listener.address)))
-        return listener
+        with ExitStack() as undo:
+            listeners = []
+            try:
+                for name in names:
+                    listeners.append(await host.listen(Address(name, port)))
+                    undo.callback(listeners[-1].close)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    continue
+                # A negative code is the resolver's.
+                may_pass = error.errno == errno.EADDRNOTAVAIL or (error.errno or 0) < 0
+                problem = f"cannot listen on {Address(name, port)}: {reason(error)}"
+                raise CannotStart(problem, may_pass=may_pass) from None
+            undo.pop_all()
+        for listener in listeners:
+            host.log(Listening(daemon, str(listener.address), _reach(listener.address)))
+        return listeners
     raise CannotStart(
-        f"every port from {ports.start} to {ports.stop - 1} on {name} is in use; "
+        f"every port from {ports.start} to {ports.stop - 1} on {' or '.join(names)} is in use; "
         "free one, or choose others with --port and --port-end"
     )
+
+
+async def own_address(host: Host, name: str) -> str | None:
+    """The one address of this machine that a name stands for, if it does."""
+    with suppress(OSError), closing(await host.listen(Address(name, 0))) as probe:
+        if not ipaddress.ip_address(probe.address.host).is_unspecified:
+            return probe.address.host
+    return None
 
 
 def _reach(address: Address) -> str:

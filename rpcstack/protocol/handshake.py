@@ -20,11 +20,19 @@ class Greeting(NamedTuple):
     limit_s: float | None = None
 
 
+def whole_limit(limit_s: float | None) -> int | None:
+    """The limit as every server can take it. TVM's C++ server aborts on "2.5", and on "10.0"."""
+    if limit_s is not None and not limit_s >= 0:
+        raise ValueError(f"a session's limit cannot be {limit_s} s")
+    if not limit_s or limit_s == math.inf:
+        return None
+    return min(math.ceil(limit_s), limits.SESSION_S)
+
+
 def encode(greeting: Greeting) -> bytes:
     text = f"{greeting.role}:{greeting.key}"
     if greeting.limit_s is not None:
-        # TVM's C++ server exits on "10.0".
-        text += f" -timeout={greeting.limit_s!r}".removesuffix(".0")
+        text += f" -timeout={whole_limit(greeting.limit_s) or 0}"
     return ACCEPTED + frame(I32, text.encode())
 
 

@@ -18,7 +18,7 @@ Port = Annotated[int, Meta(ge=1, le=65535)]
 Key = Annotated[str, Meta(max_length=limits.KEY_BYTES)]
 MatchKey = Annotated[str, Meta(max_length=limits.GREETING_BYTES)]
 HostName = Annotated[str, Meta(max_length=255)]
-DeviceState = Literal["idle", "busy", "unresponsive"]
+DeviceState = Literal["idle", "busy", "unresponsive", "stuck"]
 
 
 class _Message(Struct, array_like=True, frozen=True):
@@ -81,6 +81,11 @@ class ServerInfo(Struct, frozen=True, omit_defaults=True):
     restarts: int | None = None
     last_failure: str | None = None
     state: DeviceState | None = None  # The tracker's judgement, never the server's.
+    is_stuck: bool = False  # A field of its own, since stock trackers give no state.
+
+    @property
+    def is_out(self) -> bool:
+        return self.state == "unresponsive" or self.is_stuck
 
     @property
     def device_key(self) -> str | None:
@@ -105,7 +110,7 @@ class Summary(Struct, frozen=True):
         queue = self.queue_info.get(key, Queue())
         if queue.total is not None:
             return queue
-        servers = (server for server in self.server_info if server.state != "unresponsive")
+        servers = (server for server in self.server_info if not server.is_out)
         listed = sum(server.device_key == key for server in servers)
         return Queue(queue.free, queue.pending, max(listed, queue.free))
 

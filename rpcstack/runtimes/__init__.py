@@ -8,6 +8,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from rpcstack.runtimes.files import WorkFolder
+
 
 class Channel(Protocol):
     """A blocking connection to the client."""
@@ -18,13 +20,17 @@ class Channel(Protocol):
 
 
 # Serves one session in a work folder, and returns when the client leaves.
-Runtime = Callable[[Channel, Path], None]
+Runtime = Callable[[Channel, WorkFolder], None]
 
 
 class RuntimeSettings(Struct, frozen=True):
     name: Literal["python", "tvm"]
     libraries: tuple[str, ...] = ()
     fork: bool = True
+    keep_dir: str | None = None
+
+    def work_folder(self, root: Path) -> WorkFolder:
+        return WorkFolder(root, Path(self.keep_dir).resolve() if self.keep_dir else None)
 
     def load(self) -> Runtime:
         runtime: Runtime = importlib.import_module(f"{__name__}.{self.name}").load()

@@ -2,7 +2,6 @@
 
 import sys
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 
 from rpcstack.protocol import packets
@@ -16,8 +15,7 @@ def load() -> Runtime:
     return serve
 
 
-def serve(channel: Channel, root: Path) -> None:
-    folder = WorkFolder(root)
+def serve(channel: Channel, folder: WorkFolder) -> None:
     dispatcher = Dispatcher(
         {
             "upload": folder.upload,

@@ -1,36 +1,41 @@
 """TVM's own session loop, for compiled kernels and tensors."""
 
-import os
+import shutil
 import tarfile
+import tempfile
 from pathlib import Path
 
 from rpcstack.runtimes import Channel, Runtime
 from rpcstack.runtimes.files import WorkFolder
 
+_LINKED = (".so", ".dylib")
+_UNLINKED = (".o", ".tar")
+
 
 def load() -> Runtime:
-    """Import TVM once, before workers fork. It must not start its thread pool here."""
-    os.environ.setdefault("TVM_USE_RUNTIME_LIB", "1")  # A device needs no compiler library.
-    import tvm.rpc  # Registers the rpc.test.* functions.
-    from tvm_ffi.libinfo import load_lib_ctypes
+    """Import TVM once, as its own server does, before workers fork.
 
-    # MetaSchedule's random_fill_for_measure lives here.
-    load_lib_ctypes(
-        "tvm", "tvm_runtime_extra", "RTLD_GLOBAL", extra_lib_paths=tvm.libinfo.package_lib_paths()
-    )
+    TVM itself finds out which of its libraries are there. It must not start its thread pool here.
+    """
+    import tvm.rpc  # noqa: F401  Registers the rpc.test.* functions.
+
     return serve
 
 
-def serve(channel: Channel, root: Path) -> None:
+def serve(channel: Channel, folder: WorkFolder) -> None:
     import tvm
 
-    folder = WorkFolder(root)
+    def load_module(name: str) -> object:
+        path = folder.path(name)
+        return tvm.runtime.load_module(str(_link(path) if path.suffix in _UNLINKED else path))
+
     functions = {
         "workpath": lambda name: str(folder.path(name)),
-        # TVM's own upload does not notice a full disk.
+        # TVM's own do not notice a full disk, and write anywhere.
         "upload": folder.upload,
+        "remove": folder.remove,
         "listdir": folder.listdir,
-        "load_module": lambda name: tvm.runtime.load_module(str(folder.path(name))),
+        "load_module": load_module,
         "download_linked_module": lambda name: _link(folder.path(name)).read_bytes(),
     }
     for name, function in functions.items():
@@ -40,20 +45,31 @@ def serve(channel: Channel, root: Path) -> None:
 
 
 def _link(path: Path) -> Path:
+    """TVM would unpack and link beside the file, which may lie outside the work folder."""
     from tvm.support import cc
 
-    match path.suffix:
-        case ".so" | ".dylib":
-            return path
-        case ".o":
-            objects = [path]
-        case ".tar":
-            unpacked = path.with_name(f"{path.name}.unpacked")
-            with tarfile.open(path) as archive:
-                archive.extractall(unpacked, filter="data")
-            objects = sorted(unpacked.iterdir())
-        case _:
-            raise ValueError(f"cannot link {path.name}: it is not a .o, .tar, .so or .dylib file")
-    library = path.with_name(f"{path.name}.so")
-    cc.create_shared(str(library), list(map(str, objects)))
+    if path.suffix in _LINKED:
+        return path
+    if path.suffix not in _UNLINKED:
+        raise ValueError(f"cannot link {path.name}: it is not a .o, .tar, .so or .dylib file")
+    if not path.is_file():
+        raise ValueError(f"cannot find file {path}")
+    place = Path(tempfile.mkdtemp())
+    objects = _unpack(path, place) if path.suffix == ".tar" else [path]
+    cc.create_shared(str(library := place / f"{path.name}.so"), list(map(str, objects)))
+    # On a stock server, a script may go on to name the library.
+    if path.parent == Path.cwd():
+        return library.replace(path.with_name(library.name))
     return library
+
+
+def _unpack(path: Path, place: Path) -> list[Path]:
+    """Only plain files, under their last names, so that no member can land anywhere else."""
+    objects = set()
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if member.isfile() and (source := archive.extractfile(member)):
+                objects.add(target := place / Path(member.name).name)
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+    return sorted(objects)

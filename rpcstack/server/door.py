@@ -9,8 +9,9 @@ import trio
 
 from rpcstack.events import PeerRefused
 from rpcstack.host import Connection, Host, Listener
-from rpcstack.host.network import listen_in_range, receive_exactly, receive_greeting
+from rpcstack.host.network import listen_in_range, own_address, receive_exactly, receive_greeting
 from rpcstack.protocol import handshake, limits
+from rpcstack.protocol.address import Address
 from rpcstack.protocol.framing import ProtocolError
 from rpcstack.server.settings import ServerSettings
 
@@ -29,18 +30,28 @@ class Door:
         self.is_vacant = False
         self._host = host
         self._settings = settings
-        self._listener: Listener | None = None
+        self._names: list[str] = []
+        self._listeners: list[Listener] = []
         self._callers: dict[trio.CancelScope, None] = {}  # Oldest first.
         self._admit, self._admitted = trio.open_memory_channel[Arrival](0)
 
-    async def open(self, name: str, nursery: trio.Nursery) -> Listener:
-        """Listen on this address, and no longer on an earlier one."""
-        if self._listener:
-            self._listener.close()
-        ports = range(self._settings.port, self._settings.port_end)
-        self._listener = await listen_in_range(self._host, "server", name, ports)
-        nursery.start_soon(self._accept, self._listener, nursery)
-        return self._listener
+    async def open(self, usual: str, nursery: trio.Nursery) -> Address:
+        """Listen on --host, or else on this address and --custom-addr, and on no earlier one."""
+        settings = self._settings
+        names = [settings.host or usual]
+        if settings.custom_addr and not settings.host:
+            with trio.move_on_after(settings.silence_s):
+                custom = await own_address(self._host, settings.custom_addr)
+                names += [custom] if custom and custom != usual else []
+        if names != self._names:
+            for listener in self._listeners:
+                listener.close()
+            ports = range(settings.port, settings.port_end)
+            self._listeners = await listen_in_range(self._host, "server", names, ports)
+            self._names = names
+            for listener in self._listeners:
+                nursery.start_soon(self._accept, listener, nursery)
+        return self._listeners[0].address
 
     async def next_client(self) -> Arrival:
         self.is_vacant = True

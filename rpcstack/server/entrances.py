@@ -13,7 +13,7 @@ from rpcstack.protocol.framing import ProtocolError
 from rpcstack.server.door import Arrival, Door
 from rpcstack.server.settings import LOOPBACK, ServerSettings
 
-_PROXY_KEEPALIVE_S = 9
+_PROXY_KEEPALIVE_S = 4, 9
 
 
 class Entrance(Protocol):
@@ -27,11 +27,10 @@ class Direct:
     """No tracker: clients know the address and the key."""
 
     def __init__(self, host: Host, settings: ServerSettings) -> None:
-        self._name = settings.host or LOOPBACK
         self._door = Door(host, settings)
 
     async def open(self, nursery: trio.Nursery) -> None:
-        await self._door.open(self._name, nursery)
+        await self._door.open(LOOPBACK, nursery)
 
     async def next_client(self, counter: int, last_failure: str | None) -> Arrival:
         return await self._door.next_client()
@@ -66,7 +65,7 @@ class ThroughProxy:
             await trio.sleep(self._settings.heartbeat_s / 2)
 
     async def _be_paired(self, connection: Connection) -> Arrival:
-        connection.keep_alive(_PROXY_KEEPALIVE_S)
+        connection.keep_alive(*_PROXY_KEEPALIVE_S)
         await connection.send(handshake.encode(handshake.Greeting("server", self._settings.key)))
         code = await receive_exactly(connection, 4)
         if code != handshake.ACCEPTED:

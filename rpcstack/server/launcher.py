@@ -13,29 +13,45 @@ from rpcstack.protocol.endings import Exit
 from rpcstack.server import link
 from rpcstack.server.policies import find_policy
 from rpcstack.server.settings import ServerSettings
+from rpcstack.server.stuck import report_stuck
 from rpcstack.tasks import background
 
 _LONGEST_BACKOFF = 12  # In relaunch delays: a minute, by default.
 
 
-async def launch(host: Host, settings: ServerSettings) -> NoReturn:
-    """Keep a server running for ever, unless the first one finds that it is misconfigured."""
-    last_failure = None
-    backoff = 0
-    restarts = 0
-    while True:
-        life = _Life(host, settings, await host.start_server())
-        exit = await life.follow(link.Launch(restarts, last_failure))
-        if life.failing and life.failing.misconfigured and not restarts and not life.has_served:
-            raise CannotStart(life.failing.reason)
+class Launcher:
+    """Keeps a server running for ever, unless the first one finds that it cannot start."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._order = link.Launch()
+        self._backoff = 0
+        self._delay_s = 0.0
+
+    async def run(self, host: Host) -> NoReturn:
+        """After a ChildProcessError, call it again with a new host. It goes on where it was."""
+        while True:
+            await trio.sleep(self._delay_s)
+            self._delay_s = self._settings.relaunch_s
+            life = _Life(host, self._settings, await host.start_server())
+            try:
+                exit = await life.follow(self._order)
+            except ChildProcessError as error:
+                life.was_killed, life.failing = True, link.Failing(str(error))
+                self._note_end(host, life, Exit(-SIGKILL))
+                raise
+            failing, is_first = life.failing, not self._order.restarts and not life.has_served
+            if failing and failing.cannot_start and is_first:
+                raise CannotStart(failing.reason, may_pass=failing.may_pass)
+            self._note_end(host, life, exit)
+
+    def _note_end(self, host: Host, life: "_Life", exit: Exit) -> None:
         # A kernel that fells its server says nothing of the server's health.
-        backoff = 0 if life.was_useful else min(max(1, 2 * backoff), _LONGEST_BACKOFF)
-        delay_s = settings.relaunch_s * max(1, backoff)
-        ended = ServerEnded(life.server.pid, exit.status, life.was_killed, life.reason, delay_s)
-        host.log(ended)
+        self._backoff = 0 if life.was_useful else min(max(1, 2 * self._backoff), _LONGEST_BACKOFF)
+        self._delay_s = delay_s = self._settings.relaunch_s * max(1, self._backoff)
+        host.log(ServerEnded(life.server.pid, exit.status, life.was_killed, life.reason, delay_s))
         last_failure = f"the server {'was killed' if life.was_killed else exit}: {life.reason}"
-        await trio.sleep(delay_s)
-        restarts += 1
+        self._order = link.Launch(self._order.restarts + 1, last_failure)
 
 
 class _Life:
@@ -53,6 +69,7 @@ class _Life:
         self._due_at = trio.current_time() + settings.start_s
         self._kill_at: float | None = None  # Once it is overdue.
         self._in_session = False
+        self._addr: tuple[str | None, int] | None = None
         self._heard_out = trio.Event()
         host.log(ServerStarted(server.pid))
 
@@ -88,6 +105,8 @@ class _Life:
         self.was_killed = True
         self.server.kill()
         self._heard_out.set()
+        await trio.sleep(self._settings.grace_s)
+        await report_stuck(self._host, self._settings, self._addr, order.restarts)
 
     async def _hear(self, channel: link.Link) -> link.Word | None:
         """The next word, or None once it is overdue."""
@@ -112,8 +131,11 @@ class _Life:
             case link.Failing():
                 self.failing = word
             case link.SessionDue(within_s):
-                self._due_at = min(self._due_at if self._in_session else math.inf, now + within_s)
+                due_at = math.inf if within_s is None else now + within_s
+                self._due_at = min(self._due_at if self._in_session else math.inf, due_at)
                 self._in_session = self.has_served = True
+            case link.Listed(addr):
+                self._addr = addr
             case link.SessionOver():
                 self._in_session, self.has_served, self.failing = False, True, None
             case link.Alive() if self._ready_at == math.inf:

@@ -1,11 +1,15 @@
-"""What a server and its launcher tell each other."""
+"""What a server and its launcher tell each other: one JSON object a line."""
+
+from collections import deque
+from contextlib import suppress
 
 import msgspec
 import trio
 from msgspec import Struct
 
 from rpcstack.host import Stream
-from rpcstack.protocol.framing import I32, FrameReader, frame
+
+_LONGEST_LINE_BYTES = 1 << 20
 
 
 class _Word(Struct, frozen=True, tag=True):
@@ -23,10 +27,16 @@ class Alive(_Word, frozen=True):
     pass
 
 
+class Listed(_Word, frozen=True):
+    """The address under which the tracker knows this device."""
+
+    addr: tuple[str | None, int]
+
+
 class SessionDue(_Word, frozen=True):
     """A job must have ended within this time. Until then the server may be silent."""
 
-    within_s: float
+    within_s: float | None  # None: it has no limit.
 
 
 class SessionOver(_Word, frozen=True):
@@ -34,30 +44,36 @@ class SessionOver(_Word, frozen=True):
 
 
 class Failing(_Word, frozen=True):
-    """Why the server is likely to end. Misconfiguration is what a relaunch will not mend."""
+    """Why the server is likely to end. If it could not even start, a relaunch may not mend that."""
 
     reason: str
-    misconfigured: bool = False
+    cannot_start: bool = False
+    may_pass: bool = False
 
 
-Word = Launch | Alive | SessionDue | SessionOver | Failing
-_words: msgspec.msgpack.Decoder[Word] = msgspec.msgpack.Decoder(Word)
+Word = Launch | Alive | Listed | SessionDue | SessionOver | Failing
+_words: msgspec.json.Decoder[Word] = msgspec.json.Decoder(Word)
 
 
 class Link:
+    """A job on a thread may write into it by mistake, so what is not a word is passed over."""
+
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._reader = FrameReader(I32, 1 << 20)
+        self._lines: deque[bytes] = deque()
+        self._unfinished = b""
         self._sending = trio.Lock()
 
     async def send(self, word: Word) -> None:
         async with self._sending:
-            await self._stream.send(frame(I32, msgspec.msgpack.encode(word)))
+            await self._stream.send(b"\n" + msgspec.json.encode(word) + b"\n")
 
     async def receive(self) -> Word:
-        while (body := self._reader.next()) is None:
-            data = await self._stream.receive()
-            if not data:
+        while True:
+            while self._lines:
+                with suppress(ValueError, RecursionError):
+                    return _words.decode(self._lines.popleft())
+            if not (data := await self._stream.receive()):
                 raise ConnectionResetError("the other process has ended")
-            self._reader.feed(data)
-        return _words.decode(body)
+            *lines, self._unfinished = (self._unfinished[:_LONGEST_LINE_BYTES] + data).split(b"\n")
+            self._lines.extend(filter(None, lines))

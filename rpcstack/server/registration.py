@@ -7,11 +7,12 @@ from functools import partial
 import trio
 
 from rpcstack.client import TrackerClient, TrackerLost
-from rpcstack.events import Disconnected, Registered
+from rpcstack.events import Disconnected, GrantExpired, Registered
 from rpcstack.host import Host
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.tracker import ServerInfo
 from rpcstack.server.door import Arrival, Door
+from rpcstack.server.link import Link, Listed
 from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background
 
@@ -21,20 +22,22 @@ _FAILURE_CHARACTERS = 300
 
 
 class Registration:
-    def __init__(self, host: Host, settings: ServerSettings, tracker: Address, restarts: int):
+    def __init__(
+        self, host: Host, settings: ServerSettings, tracker: Address, launcher: Link, restarts: int
+    ) -> None:
+        self._launcher = launcher
         self._host = host
         self._settings = settings
         self._tracker = tracker
         self._restarts = restarts
         self._door = Door(host, settings)
-        self._listening: Address | None = None
         self._counter = 0
         self._last_failure: str | None = None
         self._changed = trio.Event()
 
     async def open(self, nursery: trio.Nursery) -> None:
         if self._settings.host:
-            self._listening = (await self._door.open(self._settings.host, nursery)).address
+            await self._door.open(self._settings.host, nursery)
         nursery.start_soon(self._reconnect_for_ever, nursery)
 
     async def next_client(self, counter: int, last_failure: str | None) -> Arrival:
@@ -52,6 +55,7 @@ class Registration:
                 )
                 with closing(tracker):
                     addr = await self._listen(tracker.connection.local.host, nursery)
+                    await self._launcher.send(Listed(addr))
                     await tracker.update_info(info := self._info(addr))
                     self._host.log(Registered(str(self._tracker), self._settings.key))
                     said = None
@@ -65,11 +69,7 @@ class Registration:
     async def _listen(self, facing_tracker: str, nursery: trio.Nursery) -> tuple[str | None, int]:
         """Return the address to advertise. None is the one that the tracker sees."""
         # A device may be given another address during the night.
-        if not self._listening or (
-            not self._settings.host and self._listening.host != facing_tracker
-        ):
-            self._listening = (await self._door.open(facing_tracker, nursery)).address
-        name, port = self._listening
+        name, port = await self._door.open(facing_tracker, nursery)
         is_obvious = name == facing_tracker or ipaddress.ip_address(name).is_unspecified
         return self._settings.custom_addr or (None if is_obvious else name), port
 
@@ -97,6 +97,8 @@ class Registration:
             if quiet.cancelled_caught:
                 pending = await tracker.pending_keys()
                 misses = 0 if door.match_key in pending else misses + 1
+                if door.is_vacant and door.match_key and misses == _POLLS_FOR_A_GRANT:
+                    self._host.log(GrantExpired(misses * self._settings.heartbeat_s))
 
 
 async def _notice_close(tracker: TrackerClient) -> None:

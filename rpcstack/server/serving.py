@@ -20,7 +20,7 @@ from rpcstack.server.settings import ServerSettings
 from rpcstack.server.watchdog import Watchdog
 from rpcstack.tasks import background, together
 
-_CLIENT_KEEPALIVE_S = 60
+_CLIENT_KEEPALIVE_S = 30, 60
 
 
 async def serve(host: Host, settings: ServerSettings, to_launcher: Stream) -> None:
@@ -31,8 +31,9 @@ async def serve(host: Host, settings: ServerSettings, to_launcher: Stream) -> No
         assert isinstance(order, link.Launch)
         await _Server(host, settings, launcher, order).run()
     except (CannotStart, OSError) as error:
+        cannot_start, may_pass = isinstance(error, CannotStart), getattr(error, "may_pass", False)
         with suppress(OSError):
-            await launcher.send(link.Failing(str(error), isinstance(error, CannotStart)))
+            await launcher.send(link.Failing(str(error), cannot_start, may_pass))
         await host.exit(1, run_hooks=False)
 
 
@@ -77,7 +78,7 @@ class _Server:
         self, counter: int, arrival: Arrival, job: Job, folder: Path, cleanup: AsyncExitStack
     ) -> None:
         connection = arrival.connection
-        connection.keep_alive(_CLIENT_KEEPALIVE_S)
+        connection.keep_alive(*_CLIENT_KEEPALIVE_S)
         watchdog = await self._arm(counter, arrival)
         await job.start(connection, folder)
         ending = await watchdog.watch(job, connection)
@@ -98,7 +99,7 @@ class _Server:
         if settings.through_proxy:
             return ThroughProxy(host, settings)
         if settings.tracker:
-            return Registration(host, settings, settings.tracker, self._restarts)
+            return Registration(host, settings, settings.tracker, self._launcher, self._restarts)
         return Direct(host, settings)
 
     async def _keep_open(self, entrance: Entrance) -> None:
@@ -119,10 +120,10 @@ class _Server:
     async def _arm(self, counter: int, arrival: Arrival) -> Watchdog:
         limit_s = min(arrival.limit_s or math.inf, self._settings.max_session_s or math.inf)
         watchdog = Watchdog(self._settings, limit_s)
-        # A job on a thread may starve our heartbeat, so then even "never" is worth saying.
-        if limit_s < math.inf or not self._policy.isolated:
-            await self._launcher.send(link.SessionDue(limit_s))
         shown_s = limit_s if limit_s < math.inf else None
+        # A job on a thread may starve our heartbeat, so then even "never" is worth saying.
+        if shown_s or not self._policy.isolated:
+            await self._launcher.send(link.SessionDue(shown_s))
         self._host.log(SessionBegan(counter, str(arrival.connection.peer), shown_s))
         return watchdog
 

@@ -36,6 +36,13 @@ class Session:
     async def kill_job(self) -> None:
         """Kill the worker and all that it started. Only an isolated policy can."""
         self._job.kill()
+        with trio.move_on_after(self._grace_s / 4):
+            await self._job.wait()
+            return
+        # It is stuck in a driver. Its client must not wait for that, nor for us once we are killed.
+        await self.tell_client()
+        await self._let_client_leave()
+        self._job.hang_up()
         await self._job.wait()
 
     async def tell_client(self) -> None:
@@ -50,6 +57,7 @@ class Session:
                 await self._connection.send(error)
                 self._farewells.start_soon(self._repeat, error, self._client_gone)
                 return
+        self._job.hang_up()
         self._connection.close()
         self._client_gone.set()
 
@@ -59,14 +67,17 @@ class Session:
 
     async def end_process(self) -> NoReturn:
         """End the process without hooks, once a client that was told has had a moment to leave."""
-        if self._client_gone is not None:
-            with trio.move_on_after(self._grace_s / 4):
-                await self._client_gone.wait()
+        await self._let_client_leave()
         await self._host.exit(0, run_hooks=False)
 
     def restart_serving_loop(self) -> NoReturn:
         """Listen and register afresh in this process. It does nothing about the job."""
         raise NewServingLoop
+
+    async def _let_client_leave(self) -> None:
+        if self._client_gone is not None:
+            with trio.move_on_after(self._grace_s / 4):
+                await self._client_gone.wait()
 
     async def _repeat(self, error: bytes, client_gone: trio.Event) -> None:
         """Give every further request the same answer, so that no clean-up call hides it."""

@@ -1,5 +1,6 @@
 """The tracker's record of one connection."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from rpcstack.protocol.tracker import ServerInfo
 from rpcstack.tracker.lease import Lease
 
 _BACKLOG_BYTES = 1 << 16
+_UNANSWERED_S = 9
 
 
 class Peer:
@@ -39,6 +41,16 @@ class Peer:
     @property
     def is_behind(self) -> bool:
         return len(self._outbox) > _BACKLOG_BYTES
+
+    @property
+    def is_probed(self) -> bool:
+        """Whether only its machine's answers to TCP keepalive may show that it is there."""
+        return self.has_offered and self.info.heartbeat_s is None
+
+    def unreachable_at(self) -> float:
+        if not self.is_probed:
+            return math.inf
+        return trio.current_time() + (_UNANSWERED_S - self.connection.silent_s())
 
     def update(self, news: dict[str, Any]) -> None:
         fields = self.fields | news

@@ -2,7 +2,7 @@
 
 import hmac
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from contextlib import closing, suppress
 
 import trio
@@ -18,9 +18,11 @@ from rpcstack.tasks import background, together
 from rpcstack.tracker.peer import Peer
 from rpcstack.tracker.scheduler import Scheduler
 
-# For servers that never poll. Their kernel answers the probes, so it drops no healthy one.
-_SERVER_KEEPALIVE_S = 9
-_CLIENT_KEEPALIVE_S = 60
+# When to probe, and when to give up. A healthy machine answers the probes, however busy its server.
+_CLIENT_KEEPALIVE_S = 30, 60
+_HEARTBEAT_KEEPALIVE_S = 4, 9
+# TVM's Java server would not notice for 300 s that it had been dropped.
+_SERVER_KEEPALIVE_S = 4, 600
 _PARTING_S = 1.0
 _SUCCESS = tracker.encode(tracker.SUCCESS)
 
@@ -40,12 +42,13 @@ class Tracker:
         self._scheduler: Scheduler[Peer] = Scheduler()
         self._servers: dict[Peer, None] = {}  # In order of arrival.
         self._silent: dict[str, Peer] = {}  # By key and address.
+        self._keys: OrderedDict[str, None] = OrderedDict()  # The latest that had a device.
         self._running = trio.CancelScope()
 
     async def run(self) -> None:
         """Serve until cancelled, or told to stop."""
         ports = range(self._settings.port, self._settings.port_end)
-        listener = await listen_in_range(self._host, "tracker", self._settings.host, ports)
+        (listener,) = await listen_in_range(self._host, "tracker", [self._settings.host], ports)
         with closing(listener), self._running:
             async with together() as nursery:
                 places = trio.Semaphore(limits.TRACKER_CONNECTIONS)
@@ -75,7 +78,7 @@ class Tracker:
                 places.release()
 
     async def _converse(self, peer: Peer) -> None:
-        peer.connection.keep_alive(_CLIENT_KEEPALIVE_S)
+        peer.connection.keep_alive(*_CLIENT_KEEPALIVE_S)
         peer.reply(tracker.MAGIC)
         with peer.scope:
             async with background(peer.write):
@@ -101,23 +104,37 @@ class Tracker:
 
     async def _listen_to(self, peer: Peer) -> bytes:
         """Wait for bytes. A peer that overstays its lease is not dropped, only passed over."""
-        scheduler = self._scheduler
         while True:
-            expiry = peer.lease.expires_at(bool(scheduler.offers_of(peer)))
-            with trio.move_on_at(math.inf if scheduler.is_suspended(peer) else expiry):
+            with trio.move_on_at(self._next_look_at(peer)):
                 data = await peer.connection.receive(1 << 16)
                 break
             # Its offer may have been granted meanwhile, which excuses a stock server.
-            if peer.lease.expires_at(bool(scheduler.offers_of(peer))) == expiry:
-                scheduler.suspend(peer)
-                self._silent[str(peer)] = peer
-                self._host.log(DeviceChanged(str(peer), "fell silent"))
+            self._note_silence(peer, trio.current_time() >= self._expiry(peer))
         peer.lease.heard(trio.current_time())
-        if data and scheduler.is_suspended(peer):
-            self._silent.pop(str(peer), None)
-            self._host.log(DeviceChanged(str(peer), "spoke again"))
-            self._grant(scheduler.resume(peer))
+        if data:
+            self._note_silence(peer, False)
         return data
+
+    def _expiry(self, peer: Peer) -> float:
+        by_polls = peer.lease.expires_at(bool(self._scheduler.offers_of(peer)))
+        return min(by_polls, peer.unreachable_at())
+
+    def _next_look_at(self, peer: Peer) -> float:
+        if not self._scheduler.is_suspended(peer):
+            return self._expiry(peer)
+        # No byte tells us that its machine answers probes again.
+        return trio.current_time() + 1 if peer.is_probed else math.inf
+
+    def _note_silence(self, peer: Peer, is_silent: bool) -> None:
+        if is_silent == self._scheduler.is_suspended(peer):
+            return
+        self._host.log(DeviceChanged(str(peer), "fell silent" if is_silent else "spoke again"))
+        if is_silent:
+            self._scheduler.suspend(peer)
+            self._silent[str(peer)] = peer
+        else:
+            self._silent.pop(str(peer), None)
+            self._grant(self._scheduler.resume(peer))
 
     async def _handle(self, peer: Peer, message: tracker.Message) -> None:
         match message:
@@ -152,12 +169,14 @@ class Tracker:
             raise ProtocolError(f"more than {limits.OFFERS_PER_CONNECTION} offers")
         if not peer.has_offered:
             peer.has_offered = True
-            peer.connection.keep_alive(_SERVER_KEEPALIVE_S)
+            is_ours = peer.info.heartbeat_s is not None
+            peer.connection.keep_alive(*_HEARTBEAT_KEEPALIVE_S if is_ours else _SERVER_KEEPALIVE_S)
             if (
                 peer.info.addr and not peer.info.addr[1]
             ):  # Older servers name no port in their info.
                 peer.update({"addr": list(offer.address)})
         peer.reply(_SUCCESS)
+        self._remember(put.key)
         self._grant(self._scheduler.put(peer, put.key, offer))
 
     def _enlist(self, peer: Peer) -> None:
@@ -174,7 +193,16 @@ class Tracker:
             del self._silent[str(peer)]
         if peer in self._servers:
             del self._servers[peer]
+            if peer.has_offered and peer.info.device_key is not None:
+                self._remember(peer.info.device_key)
             self._host.log(DeviceChanged(str(peer), "left"))
+
+    def _remember(self, key: str) -> None:
+        """Scripts look their key up in the summary, even when its last device has left."""
+        self._keys[key] = None
+        self._keys.move_to_end(key)
+        if len(self._keys) > limits.VACANT_KEYS:
+            self._keys.popitem(last=False)
 
     def _grant(self, matches: list[tuple[Peer, Grant]]) -> None:
         for client, grant in matches:
@@ -193,7 +221,8 @@ class Tracker:
     def _summary(self) -> dict[str, object]:
         states = {peer: self._state(peer) for peer in self._servers}
         busy = Counter(peer.info.device_key for peer in states if states[peer] == "busy")
-        queues = {key: Queue() for key in busy if key is not None} | self._scheduler.queues()
+        known = {key: Queue() for key in (*self._keys, *busy) if key is not None}
+        queues = known | self._scheduler.queues()
         return {
             "queue_info": {
                 key: Queue(queue.free, queue.pending, total=queue.free + busy[key])
@@ -203,6 +232,6 @@ class Tracker:
         }
 
     def _state(self, peer: Peer) -> DeviceState:
-        if self._scheduler.is_suspended(peer):
-            return "unresponsive"
+        if self._scheduler.is_suspended(peer) or peer.info.is_stuck:
+            return "unresponsive"  # Clients of release 0.1.0 know no other word for it.
         return "idle" if self._scheduler.offers_of(peer) else "busy"

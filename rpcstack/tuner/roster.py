@@ -85,7 +85,7 @@ class Roster:
         listed = {
             self[Address(server.addr[0], server.addr[1])]
             for server in summary.server_info
-            if server.device_key == key and server.state != "unresponsive"
+            if server.device_key == key and not server.is_out
             if server.addr and server.addr[0]
         }
         for device in self:

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 import trio
 
-from rpcstack.events import AnyEvent
+from rpcstack.events import AnyEvent, LeftBehind
+from rpcstack.folders import make_private, remove_tree
 from rpcstack.host import Connection, Job, Listener, ServerProcess
 from rpcstack.host.linux import sockets
 from rpcstack.host.linux.forkserver import ForkServer
@@ -26,7 +27,13 @@ logger = logging.getLogger("rpcstack")
 class LinuxHost:
     """Clients and trackers need only `LinuxHost()`. A launcher adds servers, and a server jobs."""
 
-    def __init__(self, servers: ForkServer | None = None, jobs: Jobs | None = None) -> None:
+    def __init__(
+        self,
+        servers: ForkServer | None = None,
+        jobs: Jobs | None = None,
+        scratch: Path | None = None,
+    ) -> None:
+        self._scratch = scratch
         self._servers = servers
         self._jobs = jobs
 
@@ -44,12 +51,17 @@ class LinuxHost:
 
     @asynccontextmanager
     async def work_folder(self) -> AsyncIterator[Path]:
-        folder = tempfile.TemporaryDirectory(prefix="work-", ignore_cleanup_errors=True)
+        # The job's temporary files lie beside its work folder, and go with it.
+        if self._scratch:
+            make_private(self._scratch)
+        session = Path(tempfile.mkdtemp(prefix="session-", dir=self._scratch)).resolve()
         try:
-            yield Path(folder.name).resolve()
+            (folder := session / "work").mkdir(0o700)
+            yield folder
         finally:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(folder.cleanup)
+                if not await trio.to_thread.run_sync(remove_tree, session):
+                    self.log(LeftBehind(str(session)))
 
     async def start_server(self) -> ServerProcess:
         assert self._servers, "this host was not set up for a launcher"
@@ -63,5 +75,9 @@ class LinuxHost:
         if run_hooks:
             # sys.exit would unwind our tasks first, and then wait for the job's threads.
             atexit._run_exitfuncs()
+        # A thread that is stuck in a driver would keep the process, and its sockets, open.
+        if self._jobs and self._jobs.latest:
+            self._jobs.latest.hang_up()
+        if run_hooks:
             ctypes.CDLL(None).exit(code)
         os._exit(code)

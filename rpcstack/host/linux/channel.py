@@ -4,6 +4,7 @@ import errno
 import mmap
 import os
 import socket
+import tempfile
 import time
 
 from rpcstack.host.linux.sockets import acknowledge_now
@@ -23,13 +24,20 @@ class Activity:
 
     @staticmethod
     def allocate() -> int:
-        descriptor = os.memfd_create("activity")
-        os.ftruncate(descriptor, _PAGE_BYTES)
-        return descriptor
+        """A file without a name: not every Python has memfd_create."""
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(bytes(_PAGE_BYTES))  # Now, so that a full disk cannot fault the mapping.
+            return os.dup(file.fileno())
 
-    def unshare(self) -> None:
-        """Keep the last values, and give up the mapping with its descriptor."""
-        self.slots = memoryview(bytearray(self.slots)).cast("d")
+    def clear(self) -> None:
+        for slot in range(len(self.slots)):
+            self.slots[slot] = 0
+
+    def copy(self) -> "Activity":
+        """The present values, which the next job will not change."""
+        copy = Activity()
+        copy.slots[:] = self.slots
+        return copy
 
     @property
     def finished(self) -> bool:

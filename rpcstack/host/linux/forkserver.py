@@ -23,27 +23,29 @@ from rpcstack.protocol.endings import Exit
 from rpcstack.protocol.framing import I32
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_WAKE_EVERY_S = 1.0
 
 Main = Callable[[socket.socket], object]
 Setting = Callable[[], AbstractContextManager[object]]
 
 
 class Child:
-    def __init__(self, control: socket.socket, pid: int, link: socket.socket) -> None:
-        self._control = control
+    """One child of a fork server, as the fork server's owner sees it."""
+
+    def __init__(self, parent: "ForkServer", pid: int, link: socket.socket) -> None:
+        self._parent = parent
         self._exit: Exit | None = None
         self.pid = pid
         self.link = SocketStream(trio.socket.from_stdlib_socket(link))
 
     async def wait(self) -> Exit:
         if self._exit is None:
-            status, _ = await _hear(self._control)
+            status, _ = await self._parent.hear()
             self._exit = Exit(status)
         return self._exit
 
     def kill(self) -> None:
-        with suppress(OSError):  # The next wait reports a dead fork server.
-            self._control.send(I32.pack(self.pid))
+        self._parent.order_kill(self.pid)
 
 
 class ForkServer:
@@ -63,59 +65,93 @@ class ForkServer:
             self._pid = _fork(serve, on_stop_signal=signal.SIG_IGN)
 
     async def next_child(self) -> Child:
-        pid, (link,) = await _hear(self._control)
+        pid, (link,) = await self.hear()
         os.set_inheritable(link, False)
-        return Child(self._control, pid, socket.socket(fileno=link))
+        return Child(self, pid, socket.socket(fileno=link))
+
+    async def hear(self) -> tuple[int, list[int]]:
+        while True:
+            with trio.move_on_after(_WAKE_EVERY_S):
+                await trio.lowlevel.wait_readable(self._control)
+                break
+            self._wake()
+        with suppress(ConnectionError):
+            data, descriptors, _, _ = socket.recv_fds(self._control, I32.size, 1)
+            if data:
+                return I32.unpack(data)[0], descriptors
+        raise ChildProcessError("its fork server died")
+
+    def order_kill(self, pid: int) -> None:
+        self._wake()
+        with suppress(OSError):  # The next `hear` reports a dead fork server.
+            self._control.send(I32.pack(pid))
 
     def close(self) -> None:
         """Return once the fork server and all its descendants are gone."""
         self._control.close()
+        self._wake()
         os.waitpid(self._pid, 0)
 
-
-async def _hear(control: socket.socket) -> tuple[int, list[int]]:
-    await trio.lowlevel.wait_readable(control)
-    with suppress(ConnectionError):
-        data, descriptors, _, _ = socket.recv_fds(control, I32.size, 1)
-        if data:
-            return I32.unpack(data)[0], descriptors
-    raise ChildProcessError("the fork server was killed")
+    def _wake(self) -> None:
+        """A kernel may have stopped its parent."""
+        with suppress(ChildProcessError):
+            if os.waitid(os.P_PID, self._pid, os.WSTOPPED | os.WNOHANG):
+                os.kill(self._pid, signal.SIGCONT)
 
 
 def _fork_children(control: socket.socket, main: Main, setting: Setting) -> None:
     adopt_orphans()
+    # A child's end makes `ended` readable. A pidfd would do too, but only since Linux 5.3.
+    ended, alarm = socket.socketpair()
+    alarm.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
+
+    def run(link: socket.socket) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for ours in control, ended, alarm:
+            ours.close()
+        main(link)
+
     with suppress(ConnectionError):  # The owner has gone.
         while True:
             with setting():
                 try:
-                    status = _keep_child(control, main)
+                    status = _await_child(control, ended, _start_child(control, run))
                 finally:
                     kill_descendants()
             control.send(I32.pack(status))
 
 
-def _keep_child(control: socket.socket, main: Main) -> int:
+def _start_child(control: socket.socket, main: Main) -> int:
     ours, theirs = socket.socketpair()
 
     def run() -> None:
-        control.close()
         ours.close()
         main(theirs)
 
     with ours, theirs:
         pid = _fork(run, on_stop_signal=signal.SIG_DFL)
         socket.send_fds(control, [I32.pack(pid)], [ours.fileno()])
-    ended = os.pidfd_open(pid)
-    try:
-        while ended not in select.select([ended, control.fileno()], [], [])[0]:
+    return pid
+
+
+def _await_child(control: socket.socket, ended: socket.socket, pid: int) -> int:
+    while True:
+        # Orphans too, or a long session could fill the process table with them.
+        while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+            if reaped[0] == pid:
+                return os.waitstatus_to_exitcode(reaped[1])
+        ready, _, _ = select.select([ended, control], [], [])
+        if ended in ready:
+            ended.recv(4096)
+        if control in ready:
             order = control.recv(I32.size)
             if not order:
                 raise ConnectionResetError
             if order == I32.pack(pid):  # An order for an earlier child may arrive late.
                 os.kill(pid, signal.SIGKILL)
-    finally:
-        os.close(ended)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def _fork(main: Callable[[], object], on_stop_signal: signal.Handlers) -> int:

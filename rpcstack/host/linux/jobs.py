@@ -4,17 +4,19 @@ import array
 import os
 import socket
 import threading
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 import trio
 
 from rpcstack.descendants import adopt_orphans, kill_descendants
+from rpcstack.folders import make_private
 from rpcstack.host import CannotStart, Connection, Job
 from rpcstack.host.linux import worker
 from rpcstack.host.linux.channel import Activity
-from rpcstack.host.linux.forkserver import Child, ForkServer, exit_status_of
+from rpcstack.host.linux.forkserver import Child, ForkServer, Main, exit_status_of
+from rpcstack.host.linux.process_state import ProcessState
 from rpcstack.host.linux.sockets import TcpConnection
 from rpcstack.protocol.endings import Exit
 from rpcstack.runtimes import Runtime, RuntimeSettings
@@ -23,11 +25,15 @@ from rpcstack.runtimes import Runtime, RuntimeSettings
 class _WatchedJob:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
-        self._descriptor = -1
+        self._socket: trio.socket.SocketType | None = None
 
-    def _take(self, connection: Connection) -> None:
+    def _take(self, connection: Connection, folder: Path) -> int:
+        """Return the connection's descriptor."""
         assert isinstance(connection, TcpConnection)
-        self._descriptor = connection.socket.fileno()
+        self._socket = connection.socket
+        for level in folder.parent.parent, folder.parent, folder:  # /tmp is cleaned while we idle.
+            make_private(level)
+        return self._socket.fileno()
 
     def _unless_finished(self, exit: Exit) -> Exit | None:
         return None if self._activity.finished else exit
@@ -36,32 +42,64 @@ class _WatchedJob:
         return self._activity.waited_s()
 
     def reclaim(self) -> bool:
+        assert self._socket
         between_packets = self._activity.reclaim()
-        os.set_blocking(self._descriptor, False)  # The job shares this flag, and had turned it on.
+        # The job shares this flag, and had turned it on.
+        os.set_blocking(self._socket.fileno(), False)
         return between_packets
+
+    def hang_up(self) -> None:
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+
+
+class _Workers:
+    """A fork server's workers, which take turns with one page of activity."""
+
+    def __init__(self, main: Main) -> None:
+        self._fork_server = ForkServer(main)
+
+    @cached_property
+    def page(self) -> int:
+        return Activity.allocate()
+
+    @cached_property
+    def activity(self) -> Activity:
+        return Activity(self.page)
+
+    async def next_ready(self) -> Child:
+        child = await self._fork_server.next_child()
+        word = await child.link.receive()
+        if not word:
+            raise ChildProcessError(f"a worker {await child.wait()} while it was starting")
+        if word != worker.READY:
+            raise CannotStart(os.fsdecode(word))
+        return child
 
 
 class WorkerJob(_WatchedJob):
-    def __init__(self, worker: Child) -> None:
-        self._page = Activity.allocate()
-        super().__init__(Activity(self._page))
+    """A job in a process of its own."""
+
+    def __init__(self, workers: _Workers, worker: Child) -> None:
+        super().__init__(workers.activity)
+        self._activity.clear()
+        self._workers = workers
         self._worker = worker
 
     async def start(self, connection: Connection, folder: Path) -> None:
-        self._take(connection)
-        rights = (
-            socket.SOL_SOCKET,
-            socket.SCM_RIGHTS,
-            array.array("i", [self._descriptor, self._page]),
-        )
-        with suppress(ConnectionError):  # If it died while idle, `wait` says how.
-            await self._worker.link.socket.sendmsg([os.fsencode(folder)], [rights])
-        self._worker.link.close()
-        os.close(self._page)
+        descriptors = array.array("i", [self._take(connection, folder), self._workers.page])
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors
+        while True:
+            with closing(self._worker.link) as link, suppress(ConnectionError):
+                await link.socket.sendmsg([os.fsencode(folder)], [rights])
+                return
+            await self._worker.wait()  # It died while idle, which is not this client's doing.
+            self._worker = await self._workers.next_ready()
 
     async def wait(self) -> Exit | None:
         exit = await self._worker.wait()
-        self._activity.unshare()
+        self._activity = self._activity.copy()
         return self._unless_finished(exit)
 
     def kill(self) -> None:
@@ -69,19 +107,25 @@ class WorkerJob(_WatchedJob):
 
 
 class ThreadJob(_WatchedJob):
-    def __init__(self, runtime: Runtime) -> None:
+    """A job on a thread of the server."""
+
+    def __init__(self, runtime: Runtime, settings: RuntimeSettings, state: ProcessState) -> None:
         super().__init__(Activity())
         self._runtime = runtime
+        self._settings = settings
+        self._state = state
         self._status = 0
         self._ended = trio.Event()
 
     async def start(self, connection: Connection, folder: Path) -> None:
-        self._take(connection)
-        sock = socket.socket(fileno=os.dup(self._descriptor))
-        token = trio.lowlevel.current_trio_token()
+        sock = socket.socket(fileno=os.dup(self._take(connection, folder)))
+        token, work_folder = trio.lowlevel.current_trio_token(), self._settings.work_folder(folder)
+
+        def serve() -> None:
+            with self._state.kept():
+                worker.serve_session(self._runtime, sock, self._activity, work_folder)
 
         def run() -> None:
-            serve = partial(worker.serve_session, self._runtime, sock, self._activity, folder)
             self._status = exit_status_of(serve)
             kill_descendants()
             token.run_sync_soon(self._ended.set)
@@ -101,23 +145,26 @@ class Jobs:
 
     def __init__(self, settings: RuntimeSettings, isolated: bool) -> None:
         self._settings = settings
+        self.latest: Job | None = None
         if not isolated:
             adopt_orphans()
             self._runtime = settings.load()
         elif settings.fork:
-            self._workers = ForkServer(partial(worker.work, settings.load(), settings))
+            self._workers = _Workers(partial(worker.work, settings.load(), settings))
         else:
-            self._workers = ForkServer(partial(worker.work_afresh, settings))
+            self._workers = _Workers(partial(worker.work_afresh, settings))
+
+    @cached_property
+    def _state(self) -> ProcessState:
+        return ProcessState()
 
     async def prepare(self, isolated: bool) -> Job:
-        if not isolated:
-            if problem := self._settings.load_libraries():
-                raise CannotStart(problem)
-            return ThreadJob(self._runtime)
-        child = await self._workers.next_child()
-        word = await child.link.receive()
-        if not word:
-            raise ChildProcessError(f"a worker {await child.wait()} while it was starting")
-        if word != worker.READY:
-            raise CannotStart(os.fsdecode(word))
-        return WorkerJob(child)
+        if isolated:
+            self.latest = WorkerJob(self._workers, await self._workers.next_ready())
+        elif damage := self._state.damage:
+            raise OSError(f"a job changed what cannot be restored: {', '.join(damage)}")
+        elif problem := self._settings.load_libraries():
+            raise CannotStart(problem)
+        else:
+            self.latest = ThreadJob(self._runtime, self._settings, self._state)
+        return self.latest

@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -13,6 +14,7 @@ from rpcstack.host import CHUNK_BYTES
 from rpcstack.protocol.address import Address
 
 _EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+_LAST_HEARD = struct.Struct("=52xII")  # In tcp_info: milliseconds since data, and since an ACK.
 
 
 @contextmanager
@@ -67,16 +69,19 @@ class TcpConnection(SocketStream):
         self._unanswered = True
         return data
 
-    def keep_alive(self, within_s: int) -> None:
-        idle_s = max(1, within_s // 2)
+    def keep_alive(self, probe_s: int, fail_s: int) -> None:
         for level, option, value in (
             (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-            (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, idle_s),
+            (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, probe_s),
             (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1),
             # It decides when probing gives up, and covers data that is never acknowledged too.
-            (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, within_s * 1000),
+            (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, fail_s * 1000),
         ):
             self.socket.setsockopt(level, option, value)
+
+    def silent_s(self) -> float:
+        info = self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_HEARD.size)
+        return float(min(_LAST_HEARD.unpack(info))) / 1000
 
 
 def acknowledge_now(sock: trio.socket.SocketType | socket.socket) -> None:

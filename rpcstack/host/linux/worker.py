@@ -3,19 +3,30 @@
 import os
 import socket
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from rpcstack.host.linux.channel import Activity, SocketChannel
 from rpcstack.host.linux.forkserver import run_and_exit
+from rpcstack.host.linux.process_state import OOM_SCORE
 from rpcstack.runtimes import Runtime, RuntimeSettings
+from rpcstack.runtimes.files import WorkFolder
 
 READY = b"."
 
 
-def serve_session(runtime: Runtime, sock: socket.socket, activity: Activity, folder: Path) -> None:
-    os.chdir(folder)
+def serve_session(
+    runtime: Runtime, sock: socket.socket, activity: Activity, folder: WorkFolder
+) -> None:
+    with suppress(OSError):  # If memory runs out, the job must be chosen, and not its launcher.
+        OOM_SCORE.write_text("1000")
+    for stream in 1, 2:  # Every job shares this flag with the last.
+        os.set_blocking(stream, True)
+    os.chdir(folder.root)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder.root.parent)
     channel = SocketChannel(sock, activity)
     with sock:
         try:
@@ -27,7 +38,8 @@ def serve_session(runtime: Runtime, sock: socket.socket, activity: Activity, fol
 
 
 def work(runtime: Runtime, settings: RuntimeSettings, link: socket.socket) -> None:
-    with link:
+    folder = b""
+    with link, suppress(ConnectionError):  # The server may have ended already.
         problem = settings.load_libraries()
         link.send(os.fsencode(problem) if problem else READY)
         folder, descriptors, _, _ = socket.recv_fds(link, 4096, 2)
@@ -36,9 +48,8 @@ def work(runtime: Runtime, settings: RuntimeSettings, link: socket.socket) -> No
         activity = Activity(page)
         os.close(page)
         os.set_inheritable(connection, False)
-        serve_session(
-            runtime, socket.socket(fileno=connection), activity, Path(os.fsdecode(folder))
-        )
+        work_folder = settings.work_folder(Path(os.fsdecode(folder)))
+        serve_session(runtime, socket.socket(fileno=connection), activity, work_folder)
 
 
 def work_afresh(settings: RuntimeSettings, link: socket.socket) -> None:

@@ -22,7 +22,9 @@ WRONG_USE = {
     "IPv4 or IPv6 network": "tracker --allow everyone",
     "--no-fork needs workers": "server --no-fork --on-timeout exit",
     "absent.so": "server --runtime python --silent --load-library absent.so",
-    "cannot listen on 192.0.2.1": "tracker --host 192.0.2.1",
+    "could be --port or --port-end": "tracker --por 9300",
+    "could be --through-proxy or --tracker": "server --t",
+    "'absent' does not exist": "server --keep-dir absent",
 }
 
 
@@ -41,6 +43,20 @@ def test_a_busy_port_range(daemon):
     (line,) = ran.stderr.splitlines()
     assert ran.returncode == 2
     assert f"every port from {port} to {port} on 127.0.0.1 is in use" in line
+
+
+@pytest.mark.parametrize("daemon", [["tracker"], ["server", "--runtime=python", "--silent"]])
+def test_an_address_that_is_not_up_yet_is_not_wrong_use(daemon):
+    """The manual's systemd unit restarts after any status but 2."""
+    ran = command("rpcstack", *daemon, "--host=192.0.2.1")
+    (line,) = ran.stderr.splitlines()
+    assert (ran.returncode, "cannot listen on 192.0.2.1" in line) == (1, True)
+
+
+@pytest.mark.parametrize("words", ["-h", "server -h", "tracker --he", "query -h"])
+def test_help(words):
+    ran = command("rpcstack", *words.split())
+    assert (ran.returncode, ran.stdout.startswith("Usage:")) == (0, True)
 
 
 def test_a_missing_extra(monkeypatch):
@@ -113,6 +129,7 @@ def test_json_logs_hold_no_match_key(daemons):
     tracker = daemons.tracker("--log-json")
     server = daemons.server(tracker, "--log-json")
     call(tracker.address, "def f(): pass")
+    until(lambda: "SessionBegan" in server.log)
     events = [json.loads(line)["event"] for line in server.log.splitlines()]
     assert {"Listening", "Registered", "SessionBegan"} <= set(events)
     assert "board:0-" not in server.log + tracker.log

@@ -69,12 +69,15 @@ until(lambda: summary(tracker).queue("quiet").free)
 time.sleep(11)  # Longer than the keepalive, which a healthy kernel answers.
 kept = summary(tracker).queue("quiet").free
 ip("addr flush dev far", device)
-until(lambda: not summary(tracker).server_info, within_s=15)
+until(lambda: not summary(tracker).queue("quiet").total, within_s=15)
+time.sleep(5)  # Well past the time at which a server that polls would have been dropped.
+ip("addr add 192.0.2.2/24 dev far", device)
+until(lambda: summary(tracker).queue("quiet").free, within_s=15)
 print(json.dumps({"kept while quiet": kept, "is still running": device.poll() is None}))
 """
 
 
-def test_keepalive_drops_a_device_that_never_polls_once_its_cable_is_pulled(pytestconfig):
+def test_a_device_that_never_polls_is_passed_over_while_its_cable_is_pulled(pytestconfig):
     # With its own pid namespace, everything that the script starts ends with it.
     unshare = [
         "unshare",

@@ -72,7 +72,7 @@ def test_results_round_trip(result):
 
 @given(
     st.from_regex(r"[\w:<>=.]+( [\w<>=]+)?", fullmatch=True),
-    st.none() | st.floats(1e-3, 1e9) | st.integers(1, 999),
+    st.none() | st.integers(1, limits.SESSION_S) | st.integers(1, 999),
 )
 def test_greetings_round_trip(key, limit_s):
     greeting = handshake.Greeting("client", key, limit_s)
@@ -102,8 +102,12 @@ def test_a_call_has_the_bytes_that_tvm_expects():
     assert packets.encode(packets.Call(7, (-5, "é"))) == struct.pack("<Q", len(body)) + body
 
 
-def test_a_whole_limit_is_sent_as_a_whole_number():
-    assert handshake.encode(handshake.Greeting("client", "k", 10.0)).endswith(b"k -timeout=10")
+@pytest.mark.parametrize(
+    ("limit_s", "sent"), [(10.0, 10), (0.3, 1), (2.5, 3), (1e16, 2_000_000), (float("inf"), 0)]
+)
+def test_a_limit_is_sent_as_a_whole_number_that_fits_32_bits_of_milliseconds(limit_s, sent):
+    greeting = handshake.encode(handshake.Greeting("client", "k", limit_s))
+    assert greeting.endswith(f"k -timeout={sent}".encode())
 
 
 @pytest.mark.parametrize("text", ["abc", "", "-1", "nan"])

@@ -1,6 +1,7 @@
 """Stock TVM on one side of each wire, and our stack on the other."""
 
 import os
+import socket
 
 import numpy as np
 import pytest
@@ -96,6 +97,29 @@ def test_modules_tensors_and_time_evaluators(ours, add_one, tmp_path, suffix, ke
     np.testing.assert_array_equal(b.numpy(), np.arange(64) + 1)
 
 
+@pytest.mark.parametrize("suffix", [".so", ".o", ".tar", ".ll"])
+def test_a_module_that_lies_on_the_device_or_needs_the_compiler(ours, add_one, tmp_path, suffix):
+    path = tmp_path / f"add_one{suffix}"
+    (add_one.export_library if suffix in (".so", ".tar") else add_one.write_to_file)(str(path))
+    session = request(ours)
+    session.upload(str(path))
+    for name in str(path), path.name:
+        a, b = (tvm.runtime.tensor(np.zeros(64, "float32"), session.cpu()) for _ in range(2))
+        session.load_module(name)["main"](a, b)
+        assert b.numpy().tolist() == [1] * 64
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_every_function_of_a_stock_server_is_there(ours, daemons):
+    def functions(session):
+        listing = session.get_function("ffi.FunctionListGlobalNamesFunctor")()
+        return {str(listing(number)) for number in range(listing(-1))}
+
+    stock = functions(rpc.connect(*daemons.server(None, stock=True).address, "board"))
+    assert "relax.run.nonzero" in stock  # TVM implements it in Python.
+    assert stock - functions(request(ours)) == set()
+
+
 def test_large_tensors_files_and_the_test_functions(ours):
     session = request(ours)
     data = np.random.default_rng(0).random(3_000_000)
@@ -115,7 +139,7 @@ def test_a_multi_hop_session(daemons):
     onward = ["rpc.Connect", *far.address, "far", False]
     session = rpc.connect(*near.address, "near", session_constructor_args=onward)
     assert session.get_function("rpc.test.addone")(1) == 2
-    assert "session 0 began" in far.log
+    until(lambda: "session 0 began" in far.log)
 
 
 @pytest.mark.parametrize(
@@ -155,3 +179,12 @@ def test_through_the_stock_proxy_on_our_tracker(daemons):
     assert [request(tracker).get_function("rpc.test.addone")(n) for n in range(3)] == [1, 2, 3]
     with pytest.raises(tvm.error.RPCSessionTimeoutError):
         run_kernel(request(tracker, session_timeout=1), kernels.hang)
+
+
+def test_a_proxy_needs_no_key(daemons):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        flags = "--through-proxy", "--runtime=python"
+        daemons.start([*OURS["server"], *flags], port=proxy.getsockname()[1])
+        proxy.settimeout(60)
+        with proxy.accept()[0] as server:
+            assert server.recv(100).endswith(b"server:")

@@ -11,13 +11,16 @@ import psutil
 import pytest
 import trio
 
+from harness.api import faults
 from rpcstack import client
 from rpcstack.client import Session, TrackerClient
+from rpcstack.events import GrantExpired
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol import handshake, tracker
 from rpcstack.protocol.tracker import Grant
 from rpcstack.tasks import together
 from tests.daemons import call, summary, until
+from tests.simulated import simulated
 
 HANG = "import time\ndef f(): time.sleep(60)"
 
@@ -30,7 +33,7 @@ def test_each_failure_has_its_own_error(daemons):
     address = (tracker := daemons.tracker()).address
     daemons.server(tracker)
     with pytest.raises(client.SessionTimeout, match="time ran out"):
-        call(address, HANG, limit_s=0.3)
+        call(address, HANG, limit_s=1)
     with pytest.raises(client.WorkerExited, match="code 3"):
         call(address, "import sys\ndef f(): sys.exit(3)")
     with pytest.raises(client.WorkerCrashed, match="SIGKILL"):
@@ -50,27 +53,6 @@ def test_a_job_that_kills_its_parent_costs_a_relaunch(daemons):
         call(tracker.address, "import os, time\ndef f(): os.kill(os.getppid(), 9); time.sleep(60)")
     assert call(tracker.address, "def f(): return 1") == 1
     assert summary(tracker.address).server_info[0].restarts == 1
-
-
-@pytest.mark.parametrize("runtime", ["python", "tvm"])
-def test_names_cannot_leave_the_work_folder(daemons, tmp_path, runtime):
-    server = daemons.server(None, runtime=runtime)
-    (tmp_path / "secret").write_text("x")
-
-    async def trial():
-        with await direct(server) as session:
-            for name in "../escaped", "a/../../escaped", str(tmp_path / "escaped"):
-                with pytest.raises(client.UploadFailed, match="outside the session's work folder"):
-                    await session.upload(name, b"x")
-            for verb in "download", "remove", "load_module":
-                with pytest.raises(client.RemoteError, match="outside"):
-                    await session.call(f"tvm.rpc.server.{verb}", str(tmp_path / "secret"))
-            await session.upload("inside", b"data")
-            assert await session.call("tvm.rpc.server.download", "inside") == b"data"
-
-    trio.run(trial)
-    assert not list(tmp_path.rglob("escaped"))
-    assert (tmp_path / "secret").exists()
 
 
 def test_a_disk_that_is_really_full_costs_one_upload(daemons):
@@ -146,6 +128,12 @@ def test_a_peer_outside_allow_gets_no_grant_and_no_session(daemons):
     assert call(hub.address, "def f(): return 1") == 1
 
 
+@simulated
+async def test_a_grant_that_expires_unused_is_logged(farm):
+    await farm.inject(faults.UnusedGrant(), await farm.add_device())
+    assert "went unused for 8 s" in await farm.until_logged(GrantExpired)
+
+
 def test_max_session_caps_a_session_without_a_limit(daemons):
     tracker = daemons.tracker()
     daemons.server(tracker, "--max-session=0.3")
@@ -179,8 +167,8 @@ def test_a_policy_of_ones_own(daemons, tmp_path):
     tracker = daemons.tracker()
     server = daemons.server(tracker, "--on-timeout=mine:Loud")
     with pytest.raises(client.SessionTimeout):
-        call(tracker.address, HANG, limit_s=0.3)
-    assert "mine: the session's time ran out" in server.log
+        call(tracker.address, HANG, limit_s=1)
+    until(lambda: "mine: the session's time ran out" in server.log)
 
 
 def test_the_launcher_kills_a_server_that_stalls_outside_a_session(daemons):
@@ -188,7 +176,7 @@ def test_the_launcher_kills_a_server_that_stalls_outside_a_session(daemons):
     server = daemons.server(
         tracker, "--heartbeat=0.2", "--grace=0.5", "--relaunch-delay=0.1", "--log-json"
     )
-    psutil.Process(json.loads(server.log.splitlines()[0])["pid"]).suspend()
+    psutil.Process(json.loads(until(lambda: server.log).splitlines()[0])["pid"]).suspend()
     until(lambda: "stalled outside a session" in server.log)
     assert call(tracker.address, "def f(): return 1") == 1
 

@@ -105,6 +105,20 @@ async def test_a_stock_server_may_be_silent_only_while_busy(farm):
 
 
 @conversation
+async def test_a_key_outlasts_its_last_device_within_a_bound(farm):
+    server, client = await Peer.connect(farm), await Peer.connect(farm)
+    await server.register("first")
+    for number in range(limits.VACANT_KEYS + 5):
+        await client.ask([3, str(number), [1, "same"]])
+    for peer in client, server:
+        peer.client.close()
+        await trio.sleep(1)
+
+    queues = (await (await Peer.connect(farm)).client.summary()).queue_info
+    assert (len(queues), queues["first"]) == (limits.VACANT_KEYS, Queue(0, 0, 0))
+
+
+@conversation
 async def test_a_proxy_holds_many_offers(farm):
     proxy = await Peer.connect(farm)
     await proxy.send(*([3, key, [9090, f"{key}:{n}"], None] for n, key in enumerate("aab")))

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from harness.api import Profile, faults
 from harness.history.events import Logged
 from rpcstack import events
-from rpcstack.client import Devices, NoDevice, RemoteError
-from rpcstack.tuner import Journal, Shape, is_reference, tune
+from rpcstack.client import Devices, NoDevice, RemoteError, SessionTimeout
+from rpcstack.tuner import Journal, RetryPolicy, Shape, is_reference, tune
 from tests.simulated import simulate
 
 FAIL = RemoteError("no such GPU")
@@ -117,6 +117,15 @@ def test_a_slow_device_sets_no_record(value, seconds, right):
 
     assert [trial.value for trial in run.trials] == [right] * 90
     assert [line.device for line in run.logged(events.Resting)] == [str(run.devices[0].address)]
+
+
+def test_a_timeout_on_a_device_that_proves_slow_is_no_strike():
+    def behave(device, candidate, run):
+        if device or run.now < 5:
+            return 1.0
+        return 3.0 if run.runs[-1][2] else SessionTimeout("too slow", starved=False, told=True)
+
+    assert Run(2, range(20), behave, retry=RetryPolicy(strikes=1)).outcomes == ["ok"] * 20
 
 
 def test_gflops_are_not_misread_as_times():
