@@ -3,10 +3,17 @@ BIN := .venv/bin
 # Scenarios mostly wait, so two can share a core.
 JOBS ?= $(shell n=$$((2 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
 
-.PHONY: scenarios test lint mutants bench matrix
+.PHONY: scenarios floors test lint mutants bench matrix
 
 scenarios: .venv/.plain
 	$(BIN)/pytest scenarios/ -n $(JOBS)
+
+# The scenarios again, on the lowest version of each dependency that pyproject.toml admits.
+floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -n 's/^  "\([a-z0-9-]*\)[^"]*>=\(.*\)",$$/\1==\2/p' pyproject.toml >.venv-floors/pins
+	.venv-floors/bin/pip install --quiet --disable-pip-version-check -c .venv-floors/pins --editable .
+	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --rpc-report=reports/floors
 
 test: .venv/.tvm
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium

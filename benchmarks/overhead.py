@@ -5,7 +5,7 @@ import socket
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -38,10 +38,11 @@ def timed_ms(action: Callable[[], object], times: int) -> float:
 class Stack:
     """One tracker and one server. Each public method is a figure."""
 
-    def __init__(self, daemons: Daemons, stock: bool) -> None:
+    def __init__(self, daemons: Daemons, stock: bool, runtime_only: bool) -> None:
+        env = {"TVM_USE_RUNTIME_LIB": str(int(runtime_only))}
         self._new_tracker = partial(daemons.tracker, "--silent", stock=stock)
         self._tracker = self._new_tracker()
-        self._server = daemons.server(self._tracker, runtime="tvm", stock=stock)
+        self._server = daemons.server(self._tracker, runtime="tvm", stock=stock, env=env)
         self._client = rpc.connect_tracker(*self._tracker.address)
 
     def _trial(self, kernel: Kernel = kernels.good, limit_s: float = 10) -> None:
@@ -133,17 +134,30 @@ FIGURES = (
 )
 
 
-def main() -> None:
-    print("| figure | stock | ours | ratio | goal |\n| --- | --- | --- | --- | --- |")
+# With both servers set up alike. These have no goal.
+LIKE_FOR_LIKE = (
+    (Stack.server_memory, "idle server memory", "MB", None, 1),
+    (Stack.trial, "one trial", "ms", None, ROUNDS),
+)
+
+
+def compare(figures: Sequence[tuple], runtime_only: tuple[bool, bool], setting: str = "") -> None:
     with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
-        stacks = Stack(daemons, stock=True), Stack(daemons, stock=False)
-        for figure, name, unit, goal, rounds in FIGURES:
+        stacks = Stack(daemons, True, runtime_only[0]), Stack(daemons, False, runtime_only[1])
+        for figure, name, unit, goal, rounds in figures:
             # In turns, so that the machine's moods reach both alike.
             samples = [[figure(stack) for stack in stacks] for _ in range(rounds)]
             stock, ours = map(statistics.median, zip(*samples, strict=True))
-            verdict = f"{goal}" + ("" if ours <= goal * stock else ", missed")
-            row = name, f"{stock:.3g} {unit}", f"{ours:.3g} {unit}", f"{ours / stock:.3f}", verdict
-            print("|", " | ".join(row), "|", flush=True)
+            verdict = f"{goal or ''}" + (", missed" if goal and ours > goal * stock else "")
+            row = f"{stock:.3g} {unit}", f"{ours:.3g} {unit}", f"{ours / stock:.3f}", verdict
+            print(f"| {name}{setting} |", " | ".join(row), "|", flush=True)
+
+
+def main() -> None:
+    print("| figure | stock | ours | ratio | goal |\n| --- | --- | --- | --- | --- |")
+    compare(FIGURES, runtime_only=(False, True))
+    compare(LIKE_FOR_LIKE, (False, False), ", both with TVM's compiler")
+    compare(LIKE_FOR_LIKE, (True, True), ", both runtime-only")
 
 
 if __name__ == "__main__":

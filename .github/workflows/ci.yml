@@ -24,6 +24,16 @@ jobs:
       - run: make lint
       - run: make test
 
+  floors:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make floors
+
   mutants:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

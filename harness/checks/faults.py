@@ -13,6 +13,9 @@ def faults_fired(history: History) -> Iterator[Case]:
         yield HELD if fault.evidence else Doubt(fault.began.t, fault.began.subject, text)
     is_local = "local" in history.target.capabilities
     for job in history.jobs:
+        if job.began.is_careless:
+            has_run = any(seen.beats for seen in job.sightings)
+            yield HELD if has_run else Doubt(job.began.t, job.device, f"{job} never ran")
         is_kernel_fault = job.began.fate != "returns" and job.began.answer is not None
         if not is_kernel_fault or history.is_disturbed(job):
             continue

@@ -23,8 +23,6 @@ class Clients:
         self.servers_at_grant: dict[Grant, int | None] = {}
 
     def devices(self, key: str, limit_s: float | None) -> Devices:
-        if limit_s and "whole-number-timeouts" in self.stage.target.traits:
-            limit_s = math.ceil(limit_s)
         return _WatchedDevices(self, key, limit_s)
 
     async def until_running(self, device: Device) -> int | None:

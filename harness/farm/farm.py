@@ -29,6 +29,7 @@ from harness.targets.description import Capability
 from harness.targets.interface import Profile, Target
 from rpcstack.client import RpcError, Session
 from rpcstack.host import CannotStart
+from rpcstack.protocol.handshake import whole_limit
 from rpcstack.protocol.tracker import Grant
 from rpcstack.server.policies import BUILT_IN, Policy, find_policy
 from rpcstack.tasks import background
@@ -293,7 +294,7 @@ class Farm:
         return key or devices[0].key
 
     def _limit(self, limit_s: float | None) -> float | None:
-        return None if limit_s == UNLIMITED else limit_s or self.limits.session_s
+        return whole_limit(limit_s or self.limits.session_s)
 
     def _choose_policy(self, policy: str | type[Policy] | None) -> tuple[str, bool | None]:
         if isinstance(policy, type):

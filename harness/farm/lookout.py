@@ -144,7 +144,7 @@ class Lookout:
 
     def _listing(self, summary: Summary | None, device: Device) -> ServerInfo | None:
         for server in summary.server_info if summary else ():
-            if server.addr and server.state != "unresponsive":
+            if server.addr and not server.is_out:
                 address = Address(server.addr[0] or "", server.addr[1])
                 if device.is_at(address):
                     device.address = address

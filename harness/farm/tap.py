@@ -30,8 +30,11 @@ class Tap:
     async def wait_closed(self) -> None:
         await self._connection.wait_closed()
 
-    def keep_alive(self, within_s: int) -> None:
-        self._connection.keep_alive(within_s)
+    def keep_alive(self, probe_s: int, fail_s: int) -> None:
+        self._connection.keep_alive(probe_s, fail_s)
+
+    def silent_s(self) -> float:
+        return self._connection.silent_s()
 
     def close(self) -> None:
         self._connection.close()

@@ -104,6 +104,7 @@ class Visit:
             trial=trial,
             upload_bytes=kernel.upload_bytes,
             stalls=deaf_s > 0,
+            is_careless=kernel.is_careless,
             reference=reference,
             ailment=ailment,
         )

@@ -14,6 +14,7 @@ from harness.faults.device import (
     ResetsOnExit,
 )
 from harness.faults.fault import Fault, Scene
+from harness.faults.host import CleanTemporary, KillHelper, LogNotRead, OutOfMemory
 from harness.faults.network import DeadConnection, Delay, Partition, Rechunk, Reset, SlowLink
 from harness.faults.peers import BadFrame, BadGreeting, PortMonitor, SilentPeer
 from harness.faults.sickness import Sick, Slow
@@ -23,6 +24,7 @@ from harness.faults.tracker import TrackerDown, TrackerFreeze
 __all__ = [
     "BadFrame",
     "BadGreeting",
+    "CleanTemporary",
     "Crowd",
     "DeadConnection",
     "Delay",
@@ -30,10 +32,13 @@ __all__ = [
     "FailingStart",
     "Fault",
     "Freeze",
+    "KillHelper",
     "KillJob",
     "KillLauncher",
     "KillServer",
+    "LogNotRead",
     "NeverReads",
+    "OutOfMemory",
     "Partition",
     "PortMonitor",
     "PortTaken",

@@ -42,6 +42,15 @@ FAULTY = (
     daemon_then_returns,
 )
 
+nests = Kernel("nests folders 1,200 deep", (_COMPUTE, Step("nest", 1200)))
+scribbles = Kernel("writes to others' descriptors", (_COMPUTE, Step("scribble", 63)))
+closes = Kernel("closes others' descriptors", (_COMPUTE, Step("close", 63)))
+restricts = Kernel("lowers a limit of its process", (_COMPUTE, Step("restrict", 1024)))
+chatters = Kernel("prints at length", (_COMPUTE, Step("print", 1 << 18)))
+
+# They return, but change or leave something. They need real processes.
+CARELESS = (nests, scribbles, closes, restricts, chatters)
+
 reboots = Kernel("reboots its device", (_HANG,), reboots=True)
 large_reply = Kernel("replies at length", (_COMPUTE, Step("pad", 24 << 20)))
 large_upload = Kernel("is large", (_COMPUTE,), upload_bytes=1 << 20)

@@ -128,7 +128,7 @@ class History:
         return self._disturbances[device]
 
     def is_disturbed(self, job: Job) -> bool:
-        return any(
+        return job.began.is_careless or any(
             fault.began.t <= job.ended.t and job.session.began_at <= fault.end + self.limits.slack_s
             for fault in self.disturbances(job.device)
         )

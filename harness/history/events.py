@@ -80,6 +80,7 @@ class JobBegan(Event, frozen=True):
     trial: tuple[int, int] | None = None  # Its run, and its index there.
     upload_bytes: int = 0
     stalls: bool = False  # The client itself lets the session expire.
+    is_careless: bool = False  # Its kernel may spoil its own session.
     reference: tuple[int, int] | None = None  # The trial that it repeats, to test the device.
     ailment: Ailment | None = None  # The device's, if that changed the kernel. The rest is as run.
 

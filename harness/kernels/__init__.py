@@ -18,6 +18,11 @@ Operation = Literal[
     "signal",  # Raise this signal.
     "fail",  # Raise an ordinary error.
     "pad",  # The reply, by this many bytes.
+    "print",  # This many bytes, to standard output and to standard error.
+    "nest",  # Folders this deep, beside the uploaded interpreter.
+    "scribble",  # Write to every descriptor from 3 up to this one.
+    "close",  # Every descriptor from 3 up to this one.
+    "restrict",  # The size of the files that its process may write, to this many bytes.
 ]
 Fate = Literal["returns", "raises", "hangs", "exits", "crashes", "reboots"]
 
@@ -58,6 +63,11 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     def status(self) -> int | None:
         """Its exit code, or its signal."""
         return next((int(n) for name, n in self.steps if name in ("exit", "signal")), None)
+
+    @property
+    def is_careless(self) -> bool:
+        """Whether it may spoil its own session, in ways that depend on the server."""
+        return any(step.operation in ("scribble", "close", "restrict") for step in self.steps)
 
     @property
     def nominal_s(self) -> float | None:

@@ -1,11 +1,15 @@
 /* Uploaded to any TVM server as a plain shared library. It does what interpreter.py does. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -130,6 +134,44 @@ static int daemonize(Pulse *pulse, double seconds) {
   return heard == 1 ? 0 : fail("cannot daemonize");
 }
 
+static int nest(int depth) {
+  Dl_info library;
+  if (!dladdr((void *)nest, &library)) return fail("cannot find this library");
+  char *path = strdup(library.dli_fname);
+  int folder = open(dirname(path), O_RDONLY);
+  free(path);
+  for (int outer; depth-- && !mkdirat(outer = folder, "out", 0777); close(outer))
+    folder = openat(outer, "out", O_RDONLY);
+  close(folder);
+  return depth < 0 ? 0 : fail("cannot nest folders");
+}
+
+static int be_careless(const char *operation, long amount) {
+  if (!strcmp(operation, "print")) {
+    char line[1024];
+    memset(line, '.', sizeof line);
+    line[sizeof line - 1] = '\n';
+    for (long count = amount / sizeof line; count--;)
+      if (write(1, line, sizeof line) < 0 || write(2, line, sizeof line) < 0)
+        return fail("cannot print");
+  } else if (!strcmp(operation, "nest")) {
+    return nest(amount);
+  } else if (!strcmp(operation, "scribble")) {
+    for (int descriptor = 3; descriptor <= amount; descriptor++)
+      if (write(descriptor, "debug: i=7", 10) < 0) continue;
+  } else if (!strcmp(operation, "close")) {
+    for (int descriptor = 3; descriptor <= amount; descriptor++) close(descriptor);
+  } else if (!strcmp(operation, "restrict")) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    limit.rlim_cur = amount;
+    setrlimit(RLIMIT_FSIZE, &limit);
+  } else {
+    return fail("unknown operation");
+  }
+  return 0;
+}
+
 static unsigned exit_block_s;
 static void block_exit(void) { sleep(exit_block_s); }
 
@@ -144,7 +186,7 @@ static int misbehave(Pulse *pulse, const char *operation, double amount) {
   else if (!strcmp(operation, "exit")) _exit(amount);
   else if (!strcmp(operation, "signal")) raise(amount);
   else if (!strcmp(operation, "fail")) return fail("this kernel fails on purpose");
-  else return fail("unknown operation");
+  else return be_careless(operation, amount);
   return 0;
 }
 

@@ -5,6 +5,7 @@ import collections
 import ctypes
 import itertools
 import os
+import resource
 import signal
 import struct
 import threading
@@ -12,6 +13,7 @@ import time
 
 SIZE = 16
 BEAT_S = 0.05
+LINE = b"." * 1023 + b"\n"
 libc = ctypes.CDLL(None)
 
 
@@ -95,6 +97,30 @@ def misbehave(pulse: Pulse, operation: str, amount: float) -> None:
         signal.raise_signal(int(amount))
     elif operation == "fail":
         raise ValueError("this kernel fails on purpose")
+    else:
+        be_careless(operation, int(amount))
+
+
+def be_careless(operation: str, amount: int) -> None:
+    if operation == "print":
+        for _ in range(amount // len(LINE)):
+            os.write(1, LINE)
+            os.write(2, LINE)
+    elif operation == "nest":
+        folder = os.open(os.path.dirname(__file__), os.O_RDONLY)
+        for _ in range(amount):
+            os.mkdir("out", dir_fd=folder)
+            outer, folder = folder, os.open("out", os.O_RDONLY, dir_fd=folder)
+            os.close(outer)
+        os.close(folder)
+    elif operation == "scribble":
+        for descriptor in range(3, amount + 1):
+            libc.write(descriptor, b"debug: i=7", 10)
+    elif operation == "close":
+        os.closerange(3, amount + 1)
+    elif operation == "restrict":
+        _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (amount, most))
     else:
         raise NotImplementedError(operation)
 

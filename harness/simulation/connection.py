@@ -67,7 +67,8 @@ class End:
         self._busy_until = 0.0
         self._hangs_up_at = math.inf
         self._breaks_at, self._error = math.inf, errno.ECONNRESET
-        self._keep_alive_s = 0
+        self._probe_s = self._fail_s = 0
+        self._cut_off_at = 0.0
         self._is_closed = self._is_forgotten = self._is_probing = False
         self._readable, self._writable, self._hung_up = _Alarm(), _Alarm(), _Alarm()
         route.link.flows[self] = None
@@ -112,9 +113,12 @@ class End:
         while not self._is_closed and trio.current_time() < self._hangs_up_at:
             await self._wait(self._hung_up, self._hangs_up_at)
 
-    def keep_alive(self, within_s: int) -> None:
-        self._keep_alive_s = within_s
+    def keep_alive(self, probe_s: int, fail_s: int) -> None:
+        self._probe_s, self._fail_s = probe_s, fail_s
         self._start_probing()
+
+    def silent_s(self) -> float:
+        return trio.current_time() - self._cut_off_at if self._is_probing else 0
 
     def close(self) -> None:
         if not self._is_closed:
@@ -219,19 +223,17 @@ class End:
         return self.other._is_forgotten or self._route.link.is_blocked(*BOTH, flow=self)
 
     def _start_probing(self) -> None:
-        if self._keep_alive_s and not (self._is_probing or self._is_closed) and self._is_cut_off():
-            self._is_probing = True
+        if self._fail_s and not (self._is_probing or self._is_closed) and self._is_cut_off():
+            self._is_probing, self._cut_off_at = True, trio.current_time()
             self._process.system.nursery.start_soon(self._probe)
 
     async def _probe(self) -> None:
         """TCP keepalive. It costs nothing until there is something to find."""
-        for second in range(self._keep_alive_s):
+        for second in range(self._fail_s):
             await trio.sleep(1)
             if self._is_closed or not self._is_cut_off():
                 break
-            if second >= self._keep_alive_s // 2 and not self._route.link.is_blocked(
-                *BOTH, flow=self
-            ):
+            if second >= self._probe_s and not self._route.link.is_blocked(*BOTH, flow=self):
                 self._break(trio.current_time(), errno.ECONNRESET)
                 break
         else:

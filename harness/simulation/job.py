@@ -100,6 +100,9 @@ class SimJob:
         self._waiting.cancel()
         return not self._is_replying
 
+    def hang_up(self) -> None:
+        pass  # A simulated job has no descriptor of its own.
+
     async def _serve(self, connection: Connection) -> None:
         with suppress(OSError, ProtocolError):
             await self._answer_packets(connection)
@@ -189,4 +192,4 @@ class SimJob:
             case "ignore":  # The stack sends only SIGKILL.
                 pass
             case _:
-                raise NotImplementedError(operation)
+                raise NotImplementedError(f"{operation}, which needs the capability 'processes'")

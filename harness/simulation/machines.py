@@ -14,7 +14,7 @@ from harness.targets.interface import Observer, Sabotage
 from harness.targets.link import Link
 from rpcstack.host import Host, Stream
 from rpcstack.protocol.address import Address
-from rpcstack.server.launcher import launch
+from rpcstack.server.launcher import Launcher
 from rpcstack.server.serving import serve
 from rpcstack.server.settings import ServerSettings
 
@@ -78,7 +78,7 @@ class SimDevice(SimMachine):
         links: tuple[Link, Link],
     ) -> None:
         launcher_host = replace(host, server_main=self._serve)
-        super().__init__(name, launcher_host, observer, lambda host: launch(host, settings))
+        super().__init__(name, launcher_host, observer, lambda host: Launcher(settings).run(host))
         self.host: Host = host
         self.to_tracker, self.to_clients = links
         self.first_address = Address(host.ip, settings.port)

@@ -1,8 +1,9 @@
 """What a target says of itself: its pace, what it can do, and how its dialect differs."""
 
+import math
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
@@ -13,10 +14,11 @@ Capability = Literal[
     "start",  # The harness starts its tracker and servers, and is their only client.
     "reboot",
     "local",  # The harness can see and signal its processes, and read its files.
+    "processes",  # They are real ones, on this machine.
     "simulated",
 ]
 Trait = Literal[
-    "whole-number-timeouts",
+    "whole-number-timeouts",  # It changes nothing: every limit that is sent is whole.
     "no-error-on-expiry",  # It just closes the session.
     "no-error-on-crash",
 ]
@@ -36,6 +38,10 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     outage_s: Seconds = 70  # A long tracker outage.
     long_run_s: Seconds = 10  # The long experiment.
     hang_s: Seconds = 90  # After which an injected hang ends by itself.
+
+    def __post_init__(self) -> None:
+        # As the client sends it. Scenarios take their times from it.
+        structs.force_setattr(self, "session_s", math.ceil(self.session_s))
 
     @property
     def notice_s(self) -> float:

@@ -57,7 +57,7 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
     def describe(self, default_name: str) -> Description:
         capabilities: list[Capability] = [*self.capabilities, "start"]
         if not self.server.remote:
-            capabilities.append("local")
+            capabilities += "local", "processes"
         if self.server.reboot or not self.server.remote:
             capabilities.append("reboot")
         name = self.name or default_name

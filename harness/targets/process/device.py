@@ -56,19 +56,31 @@ class ProcessDevice(ProcessMachine):
 
     def server_pid(self) -> int | None:
         if not (self._server and self._server.is_running()) and not self._plan.is_remote:
-            self._server = next(filter(self._listens, self._tree.processes()), None)
+            self._server = next(filter(self._listens, self.tree.processes()), None)
         return self._server.pid if self._server else None
 
     def signal(self, pid: int, number: int) -> bool:
-        ours = [process for process in self._tree.processes() if process.pid == pid]
+        ours = [process for process in self.tree.processes() if process.pid == pid]
         return bool(self._ask_each(lambda process: process.send_signal(number), ours))
+
+    def helper_pids(self) -> list[int]:
+        pids = [process.pid for process in self.tree.processes()[1:]]
+        return [pid for pid in pids if pid != self.server_pid()]
+
+    def out_of_memory_victim(self) -> int | None:
+        def badness(process: psutil.Process) -> tuple[float, int]:
+            # As in /proc/PID/oom_score, which is too coarse to tell small processes apart.
+            adjustment = int(interpreter.peek(f"/proc/{process.pid}/oom_score_adj") or 0)
+            return process.memory_percent() * 10 + adjustment, process.pid
+
+        return max(self._ask_each(badness, self.tree.processes()), default=(0, None))[1]
 
     def limit_files(self, max_bytes: int | None) -> int:
         soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
         limits = soft if max_bytes is None else max_bytes, hard
         # Parents first, so that a child forked meanwhile inherits it; the second pass finds it.
         for _ in range(2):
-            processes = self._tree.processes()
+            processes = self.tree.processes()
             self._ask_each(lambda process: process.rlimit(resource.RLIMIT_FSIZE, limits), processes)
         return len(processes)
 
@@ -91,7 +103,7 @@ class ProcessDevice(ProcessMachine):
     async def _run(self, purpose: str, launch: Launch | None) -> None:
         if launch:
             with trio.move_on_after(self._plan.command_s):
-                if status := await self._tree.run(launch):
+                if status := await self.tree.run(launch):
                     raise WrongUse(f"server.{purpose} of {self._name} ended with status {status}")
                 return
             raise WrongUse(f"server.{purpose} of {self._name} took longer than limits.start_s")

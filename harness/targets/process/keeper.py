@@ -12,10 +12,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from rpcstack.descendants import adopt_orphans, kill_descendants
+from rpcstack.folders import remove_tree
 
 MARK = b"\0keeper "
 _PARTING_S = 30
@@ -44,7 +46,9 @@ def _main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     children = []  # Popen reaps the ones that are forgotten, and would hide their status.
     parting = None
-    with tempfile.TemporaryDirectory(prefix="rpcharness-", ignore_cleanup_errors=True) as folder:
+    with ExitStack() as cleanup:
+        folder = tempfile.mkdtemp(prefix="rpcharness-")
+        cleanup.callback(remove_tree, Path(folder))
         try:
             _say("reply", folder)
             for verb, order in map(json.loads, sys.stdin):

@@ -1,7 +1,6 @@
 """A machine whose processes are real, and descend from one keeper."""
 
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,8 @@ from harness.history.events import Census, Usage
 from harness.kernels.beats import stat_fields
 from harness.targets.interface import Observer
 from harness.targets.process.tree import Launch, Tree
-from rpcstack.events import AnyEvent
+from rpcstack.events import AnyEvent, Output, Stopped
+from rpcstack.folders import remove_tree
 
 T = TypeVar("T")
 
@@ -39,18 +39,24 @@ class LogReader:
             event: AnyEvent = msgspec.json.decode(line, type=AnyEvent)
             stamp = msgspec.json.decode(line, type=_Stamp)
         except ValueError:
-            self._raw_lines += 1
-            if self._raw_lines <= _RAW_LINES:
-                self._observer.log(self._name, line.decode(errors="replace")[:_RAW_LINE_CHARACTERS])
+            self._take_raw(line.decode(errors="replace"))
+            return
+        if isinstance(event, Output | Stopped):
+            self._take_raw(str(event))
         else:
             self._observer.log(self._name, event)
             self._observer.sampled(stamp.process, Usage(collections=stamp.collections))
+
+    def _take_raw(self, line: str) -> None:
+        self._raw_lines += 1
+        if self._raw_lines <= _RAW_LINES:
+            self._observer.log(self._name, line[:_RAW_LINE_CHARACTERS])
 
 
 class ProcessMachine:
     def __init__(self, name: str, tree: Tree, launch: Launch, observer: Observer) -> None:
         self._name = name
-        self._tree = tree
+        self.tree = tree
         self._temporary = tree.folder / "tmp"
         self._launch = launch._replace(env=launch.env | {"TMPDIR": str(self._temporary)})
         self._observer = observer
@@ -68,16 +74,16 @@ class ProcessMachine:
         async with self._power:
             # Stopped first, so that none of them can react to the death of another.
             count = self.freeze()
-            await self._tree.kill()
+            await self.tree.kill()
             self._is_up, self._frozen = False, []
             self._observer.halted(self._name)
-            shutil.rmtree(self._temporary, ignore_errors=True)
+            remove_tree(self._temporary)
             await self._after_halt()
         return count
 
     def freeze(self) -> int:
         seen: set[psutil.Process] = set()
-        while fresh := [process for process in self._tree.processes() if process not in seen]:
+        while fresh := [process for process in self.tree.processes() if process not in seen]:
             seen.update(fresh)  # Any of them may have forked meanwhile.
             for process in fresh:
                 with suppress(psutil.NoSuchProcess):
@@ -92,10 +98,15 @@ class ProcessMachine:
                 self._frozen.pop().resume()
 
     def census(self) -> Census:
-        processes = self._tree.processes()
+        processes = self.tree.processes()
         descriptors = sum(self._ask_each(psutil.Process.num_fds, processes))
-        files = sum(len(folders) + len(files) for _, folders, files in os.walk(self._temporary))
-        return Census(len(processes), descriptors, files)
+        return Census(len(processes), descriptors, _count_entries(self._temporary))
+
+    def clean_temporary(self) -> int:
+        entries = list(self._temporary.iterdir())
+        for entry in entries:
+            remove_tree(entry)
+        return len(entries)
 
     def usage(self, pid: int) -> Usage | None:
         with suppress(psutil.Error, OSError, IndexError):
@@ -116,7 +127,7 @@ class ProcessMachine:
             self._observer.started(self._name, pid)
             return on_exit
 
-        await self._tree.start(self._launch, on_start)
+        await self.tree.start(self._launch, on_start)
 
     async def _after_halt(self) -> None:
         pass
@@ -128,3 +139,15 @@ class ProcessMachine:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 answers.append(ask(process))
         return answers
+
+
+def _count_entries(root: Path) -> int:
+    """Without recursion, which a kernel's nest of folders would exhaust."""
+    count, folders = 0, [str(root)]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                count += 1
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+    return count

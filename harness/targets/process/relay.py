@@ -121,5 +121,8 @@ class _NearEnd(SocketStream):
         super().__init__(sock)
         self.local, self.peer = real.local, real.peer
 
-    def keep_alive(self, within_s: int) -> None:
+    def keep_alive(self, probe_s: int, fail_s: int) -> None:
         pass
+
+    def silent_s(self) -> float:
+        return 0

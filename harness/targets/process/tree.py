@@ -1,10 +1,12 @@
 """The harness's handle on a keeper, and through it on a tree of processes that it started."""
 
 import json
+import os
+import selectors
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +35,8 @@ class Tree:
         self._on_start: Callable[[int], Callable[[int], None]] | None = None
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._asking = trio.Lock()
+        self._may_read = trio.Event()
+        self._may_read.set()
         self._answer, self._answers = trio.open_memory_channel[Any](1)
 
     async def start(self, launch: Launch, on_start: Callable[[int], Callable[[int], None]]) -> None:
@@ -62,8 +66,23 @@ class Tree:
                     living.append(process)
         return living
 
+    @contextmanager
+    def output_unread(self) -> Iterator[None]:
+        self._may_read = resumed = trio.Event()
+        try:
+            yield
+        finally:
+            resumed.set()
+
+    def is_output_blocked(self) -> bool:
+        pipe = os.open(f"/proc/{self._process.pid}/fd/1", os.O_WRONLY | os.O_NONBLOCK)
+        with open(pipe, "wb"), selectors.DefaultSelector() as selector:
+            selector.register(pipe, selectors.EVENT_WRITE)
+            return not selector.select(0)
+
     async def _ask(self, verb: str, order: object) -> Any:
         assert self._process.stdin
+        self._may_read.set()  # Its answer comes through the same pipe.
         async with self._asking:
             await self._process.stdin.send_all(json.dumps([verb, order]).encode() + b"\n")
             return await self._answers.receive()
@@ -78,6 +97,7 @@ class Tree:
                     self._hear(json.loads(line.removeprefix(keeper.MARK)))
                 else:
                     self._on_line(line)
+            await self._may_read.wait()
         raise ChildProcessError("a keeper process of the harness has died")
 
     def _hear(self, report: list[Any]) -> None:

@@ -1,0 +1,62 @@
+"""What a careless host does to a server. Each touches only what the harness itself started."""
+
+from signal import Signals
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from harness.faults.fault import Fault, Scene
+from harness.targets.description import Capability
+from harness.targets.process.device import ProcessDevice
+
+
+class _HostFault(Fault, frozen=True):
+    needs: ClassVar[tuple[Capability, ...]] = ("processes",)
+
+    def _machine(self, scene: Scene) -> ProcessDevice:
+        assert isinstance(scene.device.machine, ProcessDevice)
+        return scene.device.machine
+
+
+class OutOfMemory(_HostFault, frozen=True):
+    """SIGKILL to the process that Linux would choose, as when a job fills a tmpfs."""
+
+    disturbs_sessions: ClassVar[bool] = True
+
+    async def strike(self, scene: Scene) -> None:
+        machine = self._machine(scene)
+        pid = machine.out_of_memory_victim()
+        scene.fired(pid and machine.signal(pid, Signals.SIGKILL), f"killed {pid}")
+
+
+class KillHelper(_HostFault, frozen=True):
+    """A signal to a process that is neither the launcher nor the server, counted from the top."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("processes", "launcher")
+    disturbs_sessions: ClassVar[bool] = True
+    number: Annotated[int, Meta(ge=0)] = 0
+    signal: Literal["SIGKILL", "SIGSTOP"] = "SIGKILL"
+
+    async def strike(self, scene: Scene) -> None:
+        machine = self._machine(scene)
+        for pid in machine.helper_pids()[self.number :][:1]:
+            scene.fired(machine.signal(pid, Signals[self.signal]), f"signalled process {pid}")
+        await scene.hold()
+
+
+class CleanTemporary(_HostFault, frozen=True):
+    """All the device's temporary files are deleted, as systemd-tmpfiles does with old ones."""
+
+    async def strike(self, scene: Scene) -> None:
+        count = self._machine(scene).clean_temporary()
+        scene.fired(True, f"emptied the temporary folder, of {count} entries")
+
+
+class LogNotRead(_HostFault, frozen=True):
+    """Nobody reads the pipe that is the server's standard output and error."""
+
+    async def strike(self, scene: Scene) -> None:
+        tree = self._machine(scene).tree
+        with tree.output_unread():
+            await scene.hold()
+            scene.fired(tree.is_output_blocked(), "the pipe was full")

@@ -1,0 +1,64 @@
+"""What a buggy kernel or a careless host changes or leaves behind. None may take a device out."""
+
+import pytest
+
+from harness.api import faults
+from harness.faults.kernels import CARELESS, chatters, good, hang
+
+each_policy = pytest.mark.parametrize("policy", ["kill-worker", "exit", "finish"])
+
+
+@each_policy
+@pytest.mark.parametrize("kernel", CARELESS, ids=lambda kernel: kernel.name)
+async def test_a_careless_kernel(farm, policy, kernel):
+    """It may spoil its own session, and no later one."""
+    farm.needs("processes")
+    await farm.add_device(on_timeout=policy)
+    await farm.attempt(kernel)
+
+    assert (await farm.attempt(good)).outcome == "ok"
+
+
+@pytest.mark.parametrize("policy", ["kill-worker", "finish"])
+async def test_memory_runs_out_during_a_job(farm, policy):
+    """The job must be the one that Linux chooses, and not what would restart the server."""
+    farm.needs("processes", "launcher")
+    device = await farm.add_device(on_timeout=policy)
+    async with farm.session(limit_s=3 * farm.limits.session_s) as session, session.running(hang):
+        job = device.running_job
+        alive = (await device.machine.sight(job)).alive
+        injection = await farm.inject(faults.OutOfMemory(), device)
+
+    assert injection.evidence == f"killed {alive[0]}"
+
+
+@pytest.mark.parametrize("signal", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.parametrize("number", [0, 1], ids=["the launcher's", "the server's"])
+async def test_a_fork_server_dies_or_stops(farm, number, signal):
+    """A hang is still ended, and the server is replaced if it must be."""
+    farm.needs("processes", "launcher")
+    device = await farm.add_device()
+    async with farm.during(faults.KillHelper(number, signal), device):
+        run = await farm.tune([good, hang, good])
+
+    assert run.outcomes == ["ok", "timeout", "ok"]
+
+
+@pytest.mark.parametrize("policy", ["kill-worker", "finish"])
+async def test_temporary_files_are_cleaned_away_while_it_idles(farm, policy):
+    farm.needs("processes")
+    device = await farm.add_device(on_timeout=policy)
+    await farm.inject(faults.CleanTemporary(), device)
+
+    assert [(await farm.attempt(good)).outcome for _ in range(2)] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("policy", ["kill-worker", "finish"])
+async def test_nobody_reads_the_log(farm, policy):
+    """Neither the server's own lines nor what kernels print may block it."""
+    farm.needs("processes")
+    device = await farm.add_device(on_timeout=policy)
+    async with farm.during(faults.LogNotRead(), device):
+        outcomes = [(await farm.attempt(kernel)).outcome for kernel in (chatters, chatters, good)]
+
+    assert outcomes == ["ok"] * 3
