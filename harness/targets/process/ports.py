@@ -24,7 +24,9 @@ def claim_ports(host: str) -> Iterator[range]:
                 # Other harness runs respect this name, and the kernel frees it if we are killed.
                 claim.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0rpcharness-{start}")
                 for port in ports:
-                    socket.create_server((host, port), family=family).close()
+                    # Without SO_REUSEADDR, which TVM's proxy and C++ server do not set either.
+                    with socket.socket(family) as probe:
+                        probe.bind((host, port))
             except OSError as error:
                 problem = error.strerror
                 continue
