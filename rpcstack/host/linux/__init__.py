@@ -69,7 +69,7 @@ class LinuxHost:
 
     async def prepare_job(self, isolated: bool) -> Job:
         assert self._jobs, "this host was not set up for a server"
-        return await self._jobs.prepare(isolated)
+        return await self._jobs.prepare(isolated, self._scratch)
 
     async def exit(self, code: int, *, run_hooks: bool) -> NoReturn:
         if run_hooks:

@@ -23,7 +23,8 @@ from rpcstack.runtimes import Runtime, RuntimeSettings
 
 
 class _WatchedJob:
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, scratch: Path | None) -> None:
+        self._scratch = scratch
         self._activity = activity
         self._socket: trio.socket.SocketType | None = None
 
@@ -31,7 +32,8 @@ class _WatchedJob:
         """Return the connection's descriptor."""
         assert isinstance(connection, TcpConnection)
         self._socket = connection.socket
-        for level in folder.parent.parent, folder.parent, folder:  # /tmp is cleaned while we idle.
+        # They may have been cleaned away while we were idle.
+        for level in filter(None, (self._scratch, folder.parent, folder)):
             make_private(level)
         return self._socket.fileno()
 
@@ -81,8 +83,8 @@ class _Workers:
 class WorkerJob(_WatchedJob):
     """A job in a process of its own."""
 
-    def __init__(self, workers: _Workers, worker: Child) -> None:
-        super().__init__(workers.activity)
+    def __init__(self, workers: _Workers, worker: Child, scratch: Path | None) -> None:
+        super().__init__(workers.activity, scratch)
         self._activity.clear()
         self._workers = workers
         self._worker = worker
@@ -109,8 +111,10 @@ class WorkerJob(_WatchedJob):
 class ThreadJob(_WatchedJob):
     """A job on a thread of the server."""
 
-    def __init__(self, runtime: Runtime, settings: RuntimeSettings, state: ProcessState) -> None:
-        super().__init__(Activity())
+    def __init__(
+        self, runtime: Runtime, settings: RuntimeSettings, state: ProcessState, scratch: Path | None
+    ) -> None:
+        super().__init__(Activity(), scratch)
         self._runtime = runtime
         self._settings = settings
         self._state = state
@@ -158,13 +162,13 @@ class Jobs:
     def _state(self) -> ProcessState:
         return ProcessState()
 
-    async def prepare(self, isolated: bool) -> Job:
+    async def prepare(self, isolated: bool, scratch: Path | None) -> Job:
         if isolated:
-            self.latest = WorkerJob(self._workers, await self._workers.next_ready())
+            self.latest = WorkerJob(self._workers, await self._workers.next_ready(), scratch)
         elif damage := self._state.damage:
             raise OSError(f"a job changed what cannot be restored: {', '.join(damage)}")
         elif problem := self._settings.load_libraries():
             raise CannotStart(problem)
         else:
-            self.latest = ThreadJob(self._runtime, self._settings, self._state)
+            self.latest = ThreadJob(self._runtime, self._settings, self._state, scratch)
         return self.latest

@@ -244,10 +244,13 @@ def test_the_simulated_host(name):
 
 
 @pytest.mark.parametrize("name", TESTS)
-def test_the_linux_host(name, pytestconfig):
+def test_the_linux_host(name, pytestconfig, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    tmp_path.chmod(0o755)
     # In a process of its own, because fork servers must be split off one that has no threads.
     ran = command("tests.rpcstack.host.test_contract", name, cwd=pytestconfig.rootpath)
     assert ran.returncode == 0, ran.stderr
+    assert tmp_path.stat().st_mode & 0o777 == 0o755, "it changed a folder that is not its own"
 
 
 if __name__ == "__main__":
