@@ -110,8 +110,9 @@ class Dispatcher:
         if self._planner.is_idle:
             return math.inf
         now = trio.current_time()
-        cooling = (offer.device.ready_at for offer in self._offers if offer.device.ready_at > now)
-        return min(now + self._devices.patience.reply_s, self._give_up_at, *cooling)
+        moments = (at for one in self._offers for at in (one.device.ready_at, one.device.ask_at))
+        ahead = (at for at in moments if at > now)
+        return min(now + self._devices.patience.reply_s, self._give_up_at, *ahead)
 
     def _review(self) -> None:
         planner = self._planner
@@ -173,7 +174,7 @@ class Dispatcher:
         device, reply_s = self._roster[grant.address], self._devices.patience.reply_s
         self._offers.append(offer := _Offer(device))
         # Handed back at once, a useless device would only be granted to us again.
-        with trio.move_on_after(reply_s / 10):
+        with trio.move_on_after(reply_s / (2 if device.ailment == "sick" else 10)):
             await offer.decided.wait()
         if not offer.decided.is_set():
             self._offers.remove(offer)

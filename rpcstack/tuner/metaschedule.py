@@ -92,7 +92,11 @@ class RPCRunner(stock.PyRunner):  # type: ignore[misc]
                     _Order(index, (artifact, self.evaluator_config, self.alloc_repeat), future)
                 )
         self._service.send(orders)
-        return [stock.RunnerFuture(future.done, future.result) for future in futures]
+        return [stock.RunnerFuture(one.done, partial(self._await, one)) for one in futures]
+
+    def _await(self, future: Future[Any]) -> Any:
+        """A method, so that whoever holds only the futures keeps the runner alive."""
+        return future.result()
 
 
 def _result(trial: Trial[list[float]]) -> Any:

@@ -264,10 +264,10 @@ class Planner:
         self._choose_standard()
 
     def _choose_standard(self) -> None:
-        """Replace one that has gone bad, or that has no time in it while the latest has."""
+        """Replace one that has gone bad, has no time in it, or takes far longer than the rest."""
         health = self._health
         took_s = self._latest_s if health.latest else None
-        if not health.standard or (took_s is not None and not self._timings.is_on):
+        if not health.standard or (took_s is not None and self._timings.prefers(took_s)):
             health.standard = health.latest
             self._timings.start_afresh(took_s)
 
@@ -275,7 +275,7 @@ class Planner:
 
     def stop_waiting(self, since: float) -> None:
         """Nothing has run since then, though devices were granted."""
-        self.roster.give_up_on_unseen(since)
+        self.roster.give_up_on_unseen(since, self.roster)
         for device in self.roster:
             if device.is_gone and self._health.has_reference:
                 self._health.excuse(device)

@@ -1,7 +1,7 @@
 """What the tuner knows of each device: whether it is there, and whether it is resting."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -108,9 +108,9 @@ class Roster:
             self._has_named_proxy = True
             self._devices.host.log(BehindProxy(str(device)))
 
-    def give_up_on_unseen(self, since: float) -> None:
+    def give_up_on_unseen(self, since: float, awaited: Iterable[Device]) -> None:
         """A device may be listed and never granted: it is wedged, or another client keeps it."""
-        for device in self:
+        for device in awaited:
             device.is_gone |= device.seen_at < since and not device.jobs
 
     # Resting

@@ -11,7 +11,6 @@ from rpcstack.tuner.roster import Device
 
 SLOW = 1.5
 _REPEATS = 3
-_LONGER = 1.1  # By our own clock, for a value that may not be a time at all.
 
 Seconds = Callable[[Any], float | None]
 
@@ -65,11 +64,16 @@ class Speeds:
             device.speed = min(1, self._pace.seconds / reading.seconds)
 
     def add(self, device: Device, reading: Reading, devices: Sequence[Device]) -> bool:
-        """Add to the round. True if this is the device's first reading, and not a repeat."""
+        """Add to the round. True if the device's readings now begin with this one."""
         assert self._round is not None
-        is_repeat = device in self._round and device in self.wanted(devices)
-        self._round[device] = [*self._round[device], reading] if is_repeat else [reading]
-        return not is_repeat
+        earlier = self._round.get(device)
+        if earlier and device in self.wanted(devices):
+            earlier.append(reading)
+        # One that nobody asked for may raise a suspicion, but never clears one.
+        elif not earlier or reading.seconds >= SLOW * _typical(earlier).seconds:
+            self._round[device] = [reading]
+            return True
+        return False
 
     def forget(self, device: Device) -> None:
         if self._round:
@@ -116,9 +120,19 @@ class Speeds:
         """Noise only adds time, so even the best of the repeats must be slow."""
         return all(
             reading.seconds >= SLOW * pace.seconds
-            and (self._seconds or reading.took_s > _LONGER * pace.took_s)
+            and (self._seconds or _took_longer(reading, pace))
             for reading in readings
         )
+
+
+def _took_longer(reading: Reading, pace: Reading) -> bool:
+    """Whether our own clock bears out a value that may not be a time at all.
+
+    A session's overhead may dwarf its kernel, so half of the value's excess is enough too.
+    """
+    return reading.took_s - pace.took_s > min(
+        pace.took_s / 10, (reading.seconds - pace.seconds) / 2
+    )
 
 
 def _typical(readings: list[Reading]) -> Reading:

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import trio
+
 from rpcstack.tuner.retry import Candidate, Failure, Trial
 from rpcstack.tuner.roster import Device, Roster
 from rpcstack.tuner.speeds import Reading, Speeds
 
 _TRIALS_A_DEVICE = 20  # Between rounds, which therefore add about 5%.
+_TURNS_MISSED = 3  # By a device that a round then stops waiting for.
 _TRIALS_A_READING = 14  # Of the last round. Noise brings repeats, which must not add 10%.
 
 
@@ -32,6 +35,7 @@ class Timings:
         self._reference_s: float | None = None  # What one run of it takes. None: there is none.
         self._trials, self._trials_s = 0, 0.0  # Since the last round.
         self._readings = self._last_readings = 0  # In this round, and in the last.
+        self._heard_at, self._trials_unheard = 0.0, 0  # Since the round last got anywhere.
 
     @property
     def is_on(self) -> bool:
@@ -55,7 +59,7 @@ class Timings:
         self._speeds.reset()
         self._covered.clear()
         if self.is_on:
-            self._speeds.begin_round()
+            self._begin_round()
             return
         for device in self._roster:
             self._release(device, len(self._held[device]))
@@ -64,6 +68,7 @@ class Timings:
         """A candidate was timed."""
         self._held[device].append((candidate, trial))
         self._trials, self._trials_s = self._trials + 1, self._trials_s + took_s
+        self._trials_unheard += 1
         others = [one for one in self._roster.present() if one is not device and not one.is_proxy]
         if device.is_proxy or not others:
             self._release(device, len(self._held[device]))
@@ -79,8 +84,10 @@ class Timings:
             roster.restore(device)
             if not speeds.is_off_pace(reading):
                 return
-            speeds.begin_round()
+            self._begin_round()
         self._readings += 1
+        if device in self.wanted():
+            self._heard_at, self._trials_unheard = trio.current_time(), 0
         if speeds.add(device, reading, self._compared()):
             self._covered[device] = len(self._held[device])
 
@@ -106,11 +113,38 @@ class Timings:
             return
         if self._speeds.is_comparing and not self._speeds.wanted(devices):
             self._conclude(devices)
-        runs = max(_TRIALS_A_DEVICE * len(devices), _TRIALS_A_READING * self._last_readings)
-        is_due = self._trials >= max(runs, self._least_between_rounds)
-        is_cheap = self._trials_s >= runs / 2 * self._reference_s  # It may be a long candidate.
-        if (is_due and is_cheap) or (is_awaited and self.held()):
+        elif self._speeds.is_comparing and self._trials_unheard >= _TURNS_MISSED * len(devices):
+            self._pass_over_unheard()
+        if (self._is_due() and self._is_cheap()) or (is_awaited and self.held()):
+            self._begin_round()
+
+    def prefers(self, took_s: float) -> bool:
+        """Whether a candidate that took this long should become the reference."""
+        if self._reference_s is None:
+            return True
+        is_postponed = self._is_due() and not self._is_cheap() and not self._speeds.is_comparing
+        return is_postponed and took_s < self._reference_s / 2
+
+    def _is_due(self) -> bool:
+        return self._trials >= max(self._spacing(), self._least_between_rounds)
+
+    def _is_cheap(self) -> bool:
+        return self._trials_s >= self._spacing() / 2 * (self._reference_s or 0)
+
+    def _spacing(self) -> int:
+        return max(
+            _TRIALS_A_DEVICE * len(self._compared()), _TRIALS_A_READING * self._last_readings
+        )
+
+    def _begin_round(self) -> None:
+        if not self._speeds.is_comparing:
             self._speeds.begin_round()
+            self._heard_at, self._trials_unheard = trio.current_time(), 0
+
+    def _pass_over_unheard(self) -> None:
+        """The others' results must not wait for a device that another client keeps."""
+        if trio.current_time() - self._heard_at >= self._roster.absence_s:
+            self._roster.give_up_on_unseen(self._heard_at, self.wanted())
 
     def _compared(self) -> list[Device]:
         return [one for one in self._roster.present() if one.ailment != "sick" and not one.is_proxy]

@@ -1,5 +1,6 @@
 """The MetaSchedule runner, given batches by hand, on real TVM servers."""
 
+import gc
 import logging
 import os
 import shutil
@@ -120,6 +121,13 @@ def test_a_bad_candidate_names_its_device(tracker, batch, tmp_path):
 
     assert good is None
     assert bad.startswith("RPCRunner: error on 127.0.0.1:")
+
+
+def test_futures_outlive_their_runner(tracker, batch, tmp_path):
+    futures = start(tracker, "one", tmp_path)[0].run(batch("a", "b"))
+    gc.collect()
+    until(lambda: all(future.done() for future in futures))
+    assert errors(futures) == [None, None]
 
 
 def test_give_up_s_reaches_the_script_as_no_device(tracker, batch, tmp_path):

@@ -10,7 +10,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.api import Profile, faults
+from harness.api import UNLIMITED, Profile, faults
 from harness.history.events import Logged
 from rpcstack import events
 from rpcstack.client import Devices, NoDevice, RemoteError, SessionTimeout
@@ -94,9 +94,10 @@ def test_values_that_are_not_times_cost_no_references():
     assert not Run(3, range(100), lambda *_: 1).references
 
 
-def test_a_long_reference_is_run_less_often():
+def test_a_long_first_candidate_does_not_make_references_dear():
     run = Run(2, range(1000), lambda device, candidate, run: 2.0 if candidate < 2 else 0.1)
-    assert 2.0 * run.references.total() <= 0.2 * 100
+    references_s = sum(2.0 if candidate < 2 else 0.1 for _, candidate, is_one in run.runs if is_one)
+    assert references_s <= 0.1 * (2 * 2.0 + 998 * 0.1)
 
 
 def throttled(device, candidate, run):
@@ -126,6 +127,51 @@ def test_a_timeout_on_a_device_that_proves_slow_is_no_strike():
         return 3.0 if run.runs[-1][2] else SessionTimeout("too slow", starved=False, told=True)
 
     assert Run(2, range(20), behave, retry=RetryPolicy(strikes=1)).outcomes == ["ok"] * 20
+
+
+def test_a_short_kernel_is_compared_under_a_long_overhead():
+    run = Run(3, range(60), lambda d, *_: 1.06 if d == 0 else 1.02, value=lambda s: round(s - 1, 2))
+    assert run.values == {0.02}
+
+
+def test_a_long_first_candidate_does_not_put_the_comparisons_off():
+    def behave(device, candidate, run):
+        if candidate < 2:
+            return 5.0
+        return 0.3 if device == 0 and 20 < run.now < 40 else 0.1
+
+    assert Run(2, range(600), behave).values == {5.0, 0.1}
+
+
+async def keep_one_device(farm, devices):
+    async with farm.session(limit_s=UNLIMITED):
+        await trio.sleep(150)
+
+
+def test_a_device_that_another_client_keeps_holds_no_result_back():
+    runs_at_record = []
+
+    async def record(trial):
+        runs_at_record.append(len(runs))
+
+    def behave(device, candidate, run):
+        runs.append(candidate)
+        return 1.0
+
+    runs = []
+    Run(3, range(250), behave, beside=keep_one_device, record=record)
+    assert max(runs - index for index, runs in enumerate(runs_at_record)) < 110
+
+
+def test_a_later_reference_does_not_clear_a_device_whose_repeats_were_slow():
+    def behave(device, candidate, run):
+        if candidate >= 8 and device == slow and not failed and not run.runs[-1][2]:
+            failed.append(candidate)
+        return FAIL if candidate in failed else 3.0 if device == slow and not failed else 1.0
+
+    for slow in range(3):  # noqa: B007
+        failed = []
+        assert Run(3, range(60), behave, beside=keep_one_device).values <= {1.0, None}
 
 
 def test_gflops_are_not_misread_as_times():
