@@ -34,7 +34,8 @@ def test_the_examples(page, tmp_path):
 def test_the_links(page):
     for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text()):
         path, _, anchor = link.partition("#")
-        assert (page.parent / path).exists(), link
+        target = page.parent / path if path else page
+        assert target.exists(), link
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], link
