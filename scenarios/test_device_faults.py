@@ -58,14 +58,18 @@ async def test_a_candidate_is_not_blamed_for_freezes_that_use_up_its_limit(farm,
     farm.needs("local", "launcher")
     device = await farm.add_device(on_timeout=policy)
     limit_s = 3 * farm.limits.session_s
-    run = await farm.start_tuning([slow(limit_s / 2)], limit_s=limit_s)
+    run = await farm.start_tuning([good, slow(limit_s / 2)], limit_s=limit_s)
+    job = 0
     for _ in range(2):
+        await farm.until(
+            events.JobBegan, lambda one, job=job: one.kernel == "slow" and one.job > job
+        )
         job = await farm.until_running(device)
         await farm.inject(faults.Freeze(), device, for_s=limit_s)
         await farm.until(events.JobEnded, lambda ended, job=job: ended.job == job)
     await run.wait()
 
-    assert [(trial.outcome, trial.tries) for trial in run.trials] == [("ok", 3)]
+    assert [(trial.outcome, trial.tries) for trial in run.trials] == [("ok", 1), ("ok", 3)]
 
 
 async def test_a_worker_is_killed_from_outside(farm):
