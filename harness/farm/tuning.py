@@ -130,6 +130,9 @@ class Tuning:
             self._tries[index] += 1
             if self._tries[index] <= _MOST_TRIES:  # Retrying for ever is not progress.
                 self._progress()
+            # Each reboot excuses a wait, so the bound on progress would never end this.
+            elif kernel.reboots and self._tries[index] > 10 * _MOST_TRIES:
+                raise self._stage.stuck(f"trial {index} goes on rebooting devices")
             return await visit.measure(kernel, seed, trial=trial)
 
     async def _record(self, trial: Trial[Measurement]) -> None:
