@@ -51,6 +51,8 @@ async def test_temporary_files_are_cleaned_away_while_it_idles(farm, policy):
     await farm.inject(faults.CleanTemporary(), device)
 
     assert [(await farm.attempt(good)).outcome for _ in range(2)] == ["ok", "ok"]
+    if "counter" in farm.target.capabilities:
+        assert device.counters == [0, 1], "it cost a session, or the server"
 
 
 @pytest.mark.parametrize("policy", ["kill-worker", "finish"])
