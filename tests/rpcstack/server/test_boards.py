@@ -73,7 +73,9 @@ def test_a_tvm_with_only_its_runtime_library(daemons, tmp_path):
     server = daemons.server(None, runtime="tvm", env={"PYTHONPATH": str(board)})
 
     assert in_session(server.address, lambda session: session.call("rpc.test.addone", 1)) == 2
-    assert not any("libtvm_compiler" in str(one.memory_maps()) for one in server.tree())
+    _, _, loaded_tvm, *_ = server.tree()  # Its workers come and go.
+    libraries = {Path(one.path).name for one in loaded_tvm.memory_maps()}
+    assert {"libtvm_runtime.so", "libtvm_compiler.so"} & libraries == {"libtvm_runtime.so"}
 
 
 @pytest.mark.parametrize("runtime", ["python", "tvm"])
