@@ -69,7 +69,7 @@ class Planner:
         if self.is_idle:
             return 0
         retries = sum(map(self._may_retry, self._again))
-        owing = sum(self._owes_reference(one) and not one.jobs for one in self.roster.present())
+        owing = sum(not (one.jobs or one.is_gone) for one in self._owing_reference())
         # A candidate may be waiting for a device that is gone. Grants show that time is passing.
         is_stuck = self._health.has_reference and bool(self._again) and not self.jobs
         return max(len(self._fresh) + retries + owing, is_stuck)
@@ -87,7 +87,7 @@ class Planner:
 
     def _choose(self, device: Device) -> Job | None:
         is_due = device.ailment is not None and trio.current_time() >= device.ask_at
-        if self._owes_reference(device) or (is_due and not self._is_read(device)):
+        if device in self._owing_reference() or (is_due and not self._is_read(device)):
             if reference := self._health.next_reference(device):
                 return Job(device, reference, True)
             # Before everyone rests: it may be the references that have gone bad.
@@ -108,9 +108,11 @@ class Planner:
         """A slow device that has done its part in a round waits for the round's result."""
         return device.ailment == "slow" and self._speeds.is_comparing
 
-    def _owes_reference(self, device: Device) -> bool:
-        is_asked = self._health.is_in_doubt(device) or device in self._timings.wanted()
-        return is_asked and self._health.has_reference
+    def _owing_reference(self) -> list[Device]:
+        if not self._health.has_reference:
+            return []
+        wanted = self._timings.wanted()
+        return [one for one in self.roster if self._health.is_in_doubt(one) or one in wanted]
 
     def _may_retry(self, candidate: Candidate) -> bool:
         if self._health.has_reference:
