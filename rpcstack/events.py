@@ -168,6 +168,14 @@ class Retrying(Trouble, frozen=True):
         return f"trying trial {self.trial} again after {self.device}: {self.reason}"
 
 
+class ReferenceFailed(Trouble, frozen=True):
+    device: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"a reference failed on {self.device}: {self.reason}"
+
+
 class Resting(Trouble, frozen=True):
     device: str
     reason: str
@@ -291,6 +299,7 @@ AnyEvent = (
     | Waiting
     | GrantFailed
     | Retrying
+    | ReferenceFailed
     | Resting
     | Returned
     | AllResting

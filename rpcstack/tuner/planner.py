@@ -6,7 +6,7 @@ from typing import Any
 import trio
 
 from rpcstack.client import DeviceLost, Devices, RpcError
-from rpcstack.events import Retrying, Unconfirmed
+from rpcstack.events import ReferenceFailed, Retrying, Unconfirmed
 from rpcstack.tuner.health import Health
 from rpcstack.tuner.retry import Candidate, Failure, Trial
 from rpcstack.tuner.roster import Device, Roster
@@ -206,6 +206,8 @@ class Planner:
         device.failures += 1
         device.is_unreachable = isinstance(error, DeviceLost)
         if job.is_reference:
+            if not device.ailment:  # It may never come back to be rested.
+                self._log(ReferenceFailed(str(device), str(error)))
             device.has_erred = True
             device.symptom = f"failed a reference: {error}", job.took_s
             health.failed(device, candidate)

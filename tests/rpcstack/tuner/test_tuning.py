@@ -275,6 +275,7 @@ def test_a_resting_device_is_asked_ever_less_often_and_summarised():
     assert 5 < run.references[0] < 15
     assert (sick.trials, well.trials, well.failures) == (0, 200, 0)
     assert sick.rested_s > 190
+    assert 1 <= len(run.logged(events.ReferenceFailed)) <= 2
     assert {line.device for line in run.logged(events.Retrying)} == {sick.device}
 
 
