@@ -49,6 +49,7 @@ class Night:
             worker.send_signal(signal.SIGSEGV)
             psutil.wait_procs([worker], timeout=5)
         elif fault == "freeze":
+            worker.suspend()  # First: on a busy machine it could finish while we find the rest.
             victim.signal_all("suspend")
         elif fault == "reboot":
             victim.kill()
