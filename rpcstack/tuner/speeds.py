@@ -50,8 +50,7 @@ class Speeds:
         return self._round is not None
 
     def begin_round(self) -> None:
-        if self._round is None:
-            self._round = {}
+        self._round = {}
 
     def is_off_pace(self, reading: Reading) -> bool:
         return not self._pace or not 1 / SLOW < reading.seconds / self._pace.seconds < SLOW
