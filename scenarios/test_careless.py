@@ -46,7 +46,8 @@ async def test_a_fork_server_dies_or_stops(farm, number, signal):
 
 @pytest.mark.parametrize("policy", ["kill-worker", "finish"])
 async def test_temporary_files_are_cleaned_away_while_it_idles(farm, policy):
-    farm.needs("processes")
+    """For a server that makes its folders in advance. An idle stock one has none to lose."""
+    farm.needs("processes", "launcher")
     device = await farm.add_device(on_timeout=policy)
     await farm.inject(faults.CleanTemporary(), device)
 

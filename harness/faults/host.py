@@ -49,7 +49,7 @@ class CleanTemporary(_HostFault, frozen=True):
 
     async def strike(self, scene: Scene) -> None:
         count = self._machine(scene).clean_temporary()
-        scene.fired(True, f"emptied the temporary folder, of {count} entries")
+        scene.fired(count, f"emptied the temporary folder, of {count} entries")
 
 
 class LogNotRead(_HostFault, frozen=True):
