@@ -8,14 +8,20 @@ from rpcstack.protocol.endings import Exit
 
 
 class Event(Struct, frozen=True, tag=True, tag_field="event"):
+    """One line of a log. Its `str` is the sentence that people read."""
+
     is_trouble: ClassVar[bool] = False
 
 
 class Trouble(Event, frozen=True):
+    """An event that is logged as a warning."""
+
     is_trouble: ClassVar[bool] = True
 
 
 class Listening(Event, frozen=True):
+    """A daemon has bound its port."""
+
     daemon: str
     address: str
     reach: str
@@ -25,6 +31,8 @@ class Listening(Event, frozen=True):
 
 
 class PeerRefused(Trouble, frozen=True):
+    """A daemon has turned a peer away."""
+
     peer: str
     reason: str
 
@@ -33,6 +41,8 @@ class PeerRefused(Trouble, frozen=True):
 
 
 class DeviceChanged(Event, frozen=True):
+    """The tracker has gained or lost a device."""
+
     device: str
     change: Literal["joined", "left", "fell silent", "spoke again"]
 
@@ -41,6 +51,8 @@ class DeviceChanged(Event, frozen=True):
 
 
 class Registered(Event, frozen=True):
+    """A server has joined its tracker."""
+
     tracker: str
     key: str
 
@@ -49,6 +61,8 @@ class Registered(Event, frozen=True):
 
 
 class Disconnected(Trouble, frozen=True):
+    """A tracker or a proxy cannot be reached."""
+
     reason: str
 
     def __str__(self) -> str:
@@ -56,6 +70,8 @@ class Disconnected(Trouble, frozen=True):
 
 
 class SessionBegan(Event, frozen=True):
+    """A server has admitted a client."""
+
     counter: int
     client: str
     limit_s: float | None
@@ -66,6 +82,8 @@ class SessionBegan(Event, frozen=True):
 
 
 class SessionFailed(Trouble, frozen=True):
+    """A session has expired, or its worker has died."""
+
     counter: int
     reason: str
 
@@ -74,6 +92,8 @@ class SessionFailed(Trouble, frozen=True):
 
 
 class ServerStarted(Event, frozen=True):
+    """The launcher has started a server."""
+
     pid: int
 
     def __str__(self) -> str:
@@ -81,6 +101,8 @@ class ServerStarted(Event, frozen=True):
 
 
 class ServerReady(Event, frozen=True):
+    """A server has given its launcher a first sign of life."""
+
     pid: int
 
     def __str__(self) -> str:
@@ -88,6 +110,8 @@ class ServerReady(Event, frozen=True):
 
 
 class ServerEnded(Trouble, frozen=True):
+    """A server has ended, and the launcher will start another."""
+
     pid: int
     status: int
     killed: bool  # By the launcher.
@@ -100,6 +124,8 @@ class ServerEnded(Trouble, frozen=True):
 
 
 class GrantExpired(Trouble, frozen=True):
+    """A client took a grant and never connected."""
+
     waited_s: float
 
     def __str__(self) -> str:
@@ -107,11 +133,15 @@ class GrantExpired(Trouble, frozen=True):
 
 
 class Stuck(Trouble, frozen=True):
+    """SIGKILL has not ended a job."""
+
     def __str__(self) -> str:
         return "a job is stuck and cannot be killed; the device is out until it ends"
 
 
 class LeftBehind(Trouble, frozen=True):
+    """A work folder could not be removed."""
+
     folder: str
 
     def __str__(self) -> str:
@@ -128,6 +158,8 @@ class Output(Trouble, frozen=True):
 
 
 class LinesDropped(Trouble, frozen=True):
+    """The log has lost lines."""
+
     count: int
 
     def __str__(self) -> str:
@@ -144,6 +176,8 @@ class Stopped(Trouble, frozen=True):
 
 
 class Waiting(Trouble, frozen=True):
+    """A client has not been granted a device yet."""
+
     key: str
     tracker: str
     waited_s: float
@@ -153,6 +187,8 @@ class Waiting(Trouble, frozen=True):
 
 
 class GrantFailed(Trouble, frozen=True):
+    """No session could be opened with a grant."""
+
     reason: str
 
     def __str__(self) -> str:
@@ -160,6 +196,8 @@ class GrantFailed(Trouble, frozen=True):
 
 
 class Retrying(Trouble, frozen=True):
+    """The tuner gives a trial another try."""
+
     trial: int
     reason: str
     device: str  # Of its last try.
@@ -169,6 +207,8 @@ class Retrying(Trouble, frozen=True):
 
 
 class ReferenceFailed(Trouble, frozen=True):
+    """A device has failed a candidate that is known to be good."""
+
     device: str
     reason: str
 
@@ -177,6 +217,8 @@ class ReferenceFailed(Trouble, frozen=True):
 
 
 class Resting(Trouble, frozen=True):
+    """The tuner has stopped giving candidates to a device."""
+
     device: str
     reason: str
 
@@ -185,7 +227,10 @@ class Resting(Trouble, frozen=True):
 
 
 class Returned(Trouble, frozen=True):
-    """Not trouble in itself, but whoever saw the rest begin must see it end."""
+    """A rested device gets candidates again.
+
+    Not trouble in itself, but whoever saw the rest begin must see it end.
+    """
 
     device: str
     rested_s: float
@@ -195,6 +240,8 @@ class Returned(Trouble, frozen=True):
 
 
 class AllResting(Trouble, frozen=True):
+    """The tuner has no device left to give candidates to."""
+
     key: str
     reason: str
 
@@ -203,6 +250,8 @@ class AllResting(Trouble, frozen=True):
 
 
 class FarmSlowed(Trouble, frozen=True):
+    """Even the fastest device has become slow."""
+
     factor: float
 
     def __str__(self) -> str:
@@ -213,6 +262,8 @@ class FarmSlowed(Trouble, frozen=True):
 
 
 class BehindProxy(Trouble, frozen=True):
+    """The tuner has met a proxy, which hides the devices behind it."""
+
     address: str
 
     def __str__(self) -> str:
@@ -223,6 +274,8 @@ class BehindProxy(Trouble, frozen=True):
 
 
 class ReferenceUnusable(Trouble, frozen=True):
+    """Measuring a reference has raised an error on this machine."""
+
     trial: int
     reason: str
 
@@ -231,6 +284,8 @@ class ReferenceUnusable(Trouble, frozen=True):
 
 
 class Unconfirmed(Trouble, frozen=True):
+    """Some failed trials could not be proved to be their candidates' fault."""
+
     trials: int
     suspect: Literal["the farm", "this machine"]
     last_error: str
@@ -261,6 +316,8 @@ class DeviceTally(Struct, frozen=True):
 
 
 class RunEnded(Event, frozen=True):
+    """A run is over, and this is what each device did."""
+
     devices: list[DeviceTally]
 
     @property
@@ -272,6 +329,8 @@ class RunEnded(Event, frozen=True):
 
 
 class NothingMeasured(Trouble, frozen=True):
+    """Every trial of a run has failed."""
+
     trials: int
     last_error: str
 

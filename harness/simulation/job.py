@@ -19,7 +19,7 @@ from rpcstack.host import Connection
 from rpcstack.protocol import packets
 from rpcstack.protocol.endings import Exit
 from rpcstack.protocol.framing import ProtocolError
-from rpcstack.runtimes.dispatch import Dispatcher
+from rpcstack.runtimes.dispatch import CallServer
 
 
 @dataclass(slots=True)
@@ -113,7 +113,7 @@ class SimJob:
             self._ended.set()
 
     async def _answer_packets(self, connection: Connection) -> None:
-        dispatcher = Dispatcher({"upload": self._upload, "load_module": lambda name: _KERNEL})
+        dispatcher = CallServer({"upload": self._upload, "load_module": lambda name: _KERNEL})
         reader = packets.reader()
         reply = b""
         while data := await self._exchange(connection, reply):

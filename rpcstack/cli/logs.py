@@ -17,19 +17,23 @@ import msgspec
 from rpcstack.cli.terminal import printable
 from rpcstack.events import Event, LinesDropped, Output, Stopped
 from rpcstack.host.linux import logger
-from rpcstack.host.linux.outlet import Outlet
+from rpcstack.host.linux.background_writer import BackgroundWriter
 
 _BACKLOG_BYTES = 4 << 20  # Of what kernels print. Our own lines may fill as much again.
 _LINE_BYTES = 1 << 16
 _PARTING_S = 1.0
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
+    """Formats a record as a line for people."""
+
     def format(self, record: logging.LogRecord) -> str:
         return f"{self.formatTime(record)} {record.levelname} {printable(record.msg)}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
+    """Formats a record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         fields = {
             "time": record.created,
@@ -41,7 +45,9 @@ class _Json(logging.Formatter):
         return msgspec.json.encode(fields).decode()
 
 
-class _ToPipe(logging.Handler):
+class _PipeHandler(logging.Handler):
+    """Writes records into the pipe that the top process empties."""
+
     def __init__(self, pipe: int) -> None:
         super().__init__()
         self._pipe = pipe
@@ -52,13 +58,13 @@ class _ToPipe(logging.Handler):
             os.write(self._pipe, f"\n{self.format(record)}\n".encode())
 
 
-class _Pump:
+class _PipeForwarder:
     """Moves what arrives in the pipes to the daemon's real standard output and error."""
 
     def __init__(self, formatter: logging.Formatter) -> None:
         self._formatter = formatter
         self._real = {number: FileIO(os.dup(number), "w") for number in (1, 2)}
-        self._outlets = {number: Outlet(file) for number, file in self._real.items()}
+        self._writers = {number: BackgroundWriter(file) for number, file in self._real.items()}
         self._sources: dict[FileIO, int | None] = {}  # Each with its stream. None: events.
         self._unfinished: dict[FileIO, bytes] = {}
         self.events = self._add_pipe(None)
@@ -67,7 +73,7 @@ class _Pump:
             os.close(pipe)
         for file in *self._real.values(), *self._sources:
             os.register_at_fork(after_in_child=file.close)
-        self._thread = threading.Thread(target=self._run, name="log pump", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="log forwarder", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -75,8 +81,8 @@ class _Pump:
         for number, file in self._real.items():
             os.dup2(file.fileno(), number)
         self._thread.join(_PARTING_S)
-        for outlet in self._outlets.values():
-            outlet.flush(_PARTING_S)
+        for writer in self._writers.values():
+            writer.flush(_PARTING_S)
 
     def _add_pipe(self, stream: int | None) -> int:
         reading, writing = os.pipe()
@@ -92,9 +98,9 @@ class _Pump:
                 self._pass_on(source, data)
 
     def _pass_on(self, source: FileIO, data: bytes) -> None:
-        stream, log = self._sources[source], self._outlets[2]
-        if stream and not isinstance(self._formatter, _Json):
-            self._outlets[stream].offer(data, _BACKLOG_BYTES)
+        stream, log = self._sources[source], self._writers[2]
+        if stream and not isinstance(self._formatter, _JsonFormatter):
+            self._writers[stream].offer(data, _BACKLOG_BYTES)
             return
         *lines, rest = (self._unfinished.pop(source, b"") + data).split(b"\n")
         if data and len(rest) < _LINE_BYTES:
@@ -110,7 +116,7 @@ class _Pump:
     def _tidy(self, line: bytes, stream: int | None) -> bytes:
         if not stream:
             with suppress(ValueError, RecursionError):
-                if isinstance(self._formatter, _Json):
+                if isinstance(self._formatter, _JsonFormatter):
                     msgspec.json.decode(line, type=dict[str, object])
                 return line + b"\n"
         return self._line(Output(line.decode(errors="replace")))
@@ -128,9 +134,9 @@ def daemon_log(silent: bool, as_json: bool) -> Iterator[None]:
         os.set_inheritable(nothing, True)
     os.dup2(nothing, 0)
     os.close(nothing)
-    formatter = _Json() if as_json else _Text()
-    pump = _Pump(formatter)
-    handler = _ToPipe(pump.events)
+    formatter = _JsonFormatter() if as_json else _TextFormatter()
+    forwarder = _PipeForwarder(formatter)
+    handler = _PipeHandler(forwarder.events)
     handler.setFormatter(formatter)
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if silent else logging.INFO)
@@ -145,4 +151,4 @@ def daemon_log(silent: bool, as_json: bool) -> Iterator[None]:
         sys.exit(getattr(error, "exit_code", 1))
     finally:
         logger.removeHandler(handler)
-        pump.close()
+        forwarder.close()

@@ -21,8 +21,8 @@ from rpcstack.host import CannotStart
 from rpcstack.host.linux import LinuxHost
 from rpcstack.host.linux.forkserver import ForkServer
 from rpcstack.host.linux.jobs import Jobs
-from rpcstack.host.linux.scratch import Scratch
 from rpcstack.host.linux.sockets import SocketStream
+from rpcstack.host.linux.temporary import TemporaryFolders
 from rpcstack.protocol import limits
 from rpcstack.runtimes import RuntimeSettings
 from rpcstack.server.launcher import Launcher
@@ -92,11 +92,11 @@ def server(
     libraries = _libraries(load_library)
     runtime_settings = RuntimeSettings(_choose(runtime), libraries, not no_fork, keep_dir)
     isolated = _vet(settings, runtime_settings)
-    launcher, scratch = Launcher(settings), Scratch()
+    launcher, temporary = Launcher(settings), TemporaryFolders()
 
     def run_server(link: socket.socket) -> None:
         os.register_at_fork(after_in_child=link.close)
-        host = LinuxHost(jobs=Jobs(runtime_settings, isolated), scratch=scratch.folder)
+        host = LinuxHost(jobs=Jobs(runtime_settings, isolated), temporary=temporary.folder)
         trio.run(serve, host, settings, SocketStream(trio.socket.from_stdlib_socket(link)))
 
     adopt_orphans()  # In case the fork server is killed.
@@ -104,7 +104,7 @@ def server(
         while True:
             try:
                 # A new fork server can be split off only outside trio.run.
-                with closing(ForkServer(run_server, scratch.for_one_server)) as servers:
+                with closing(ForkServer(run_server, temporary.for_one_server)) as servers:
                     return daemon.run_until_stopped(partial(launcher.run, LinuxHost(servers)))
             except ChildProcessError:  # The launcher has logged it.
                 pass
@@ -113,7 +113,7 @@ def server(
                 time.sleep(settings.relaunch_s)
             finally:
                 kill_descendants()
-                scratch.sweep()
+                temporary.sweep()
 
 
 def _choose(runtime: Literal["python", "tvm"] | None) -> Literal["python", "tvm"]:

@@ -6,6 +6,8 @@ Failure = Literal["timeout", "exit", "crash", "error", "lost"]
 
 
 class RpcError(Exception):
+    """Any failure to get a result from a tracker or a device."""
+
     failure: Failure = "lost"
     # Whether this counts against the candidate, and not against the device or the network.
     implicates_candidate = False
@@ -51,6 +53,8 @@ class SessionTimeout(RpcError):
 
 
 class WorkerExited(RpcError):
+    """The process that ran the job exited, with this code."""
+
     failure = "exit"
     implicates_candidate = True
 
@@ -60,6 +64,8 @@ class WorkerExited(RpcError):
 
 
 class WorkerCrashed(RpcError):
+    """The process that ran the job was ended by this signal."""
+
     failure = "crash"
     implicates_candidate = True
 

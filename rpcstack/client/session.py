@@ -24,6 +24,8 @@ class Patience(Struct, frozen=True):
 
 
 class Session:
+    """A client's connection to one device, for uploading and calling."""
+
     def __init__(
         self,
         connection: Connection,

@@ -18,7 +18,10 @@ from rpcstack.protocol.tracker import Grant, ServerInfo, Summary
 
 
 class TrackerClient:
-    """For one task at a time. After any error, close it and connect again."""
+    """A connection to a tracker.
+
+    For one task at a time. After any error, close it and connect again.
+    """
 
     def __init__(self, connection: Connection, address: Address, reply_s: float) -> None:
         self.connection = connection

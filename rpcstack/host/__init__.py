@@ -51,6 +51,8 @@ class Connection(Stream, Protocol):
 
 
 class Listener(Protocol):
+    """A listening TCP port."""
+
     @property
     def address(self) -> Address: ...
 
@@ -100,6 +102,8 @@ class Job(Protocol):
 
 
 class Host(Protocol):
+    """All that the stack needs from a machine, real or simulated."""
+
     async def listen(self, address: Address) -> Listener: ...
 
     async def connect(self, address: Address) -> Connection: ...

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 
 
 class Address(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int
 

@@ -15,6 +15,8 @@ _OPTION = re.compile(r"\s+-(\w+)=(\S*)")
 
 
 class Greeting(NamedTuple):
+    """What each side says as a session opens."""
+
     role: str
     key: str
     limit_s: float | None = None

@@ -14,6 +14,8 @@ OLD_REPLY_TO_INIT = b"".join(map(I32.pack, (4, 1, 4)))
 
 
 class Code(IntEnum):
+    """The number that says which kind a packet is."""
+
     SHUTDOWN = 1
     INIT = 2
     CALL = 3
@@ -24,32 +26,44 @@ class Code(IntEnum):
 
 
 class Shutdown(Struct, frozen=True):
-    pass
+    """The sender is ending the session."""
 
 
 class Init(Struct, frozen=True):
+    """A session's first request."""
+
     version: str = VERSION
     constructor: tuple[Value, ...] = ()
 
 
 class Call(Struct, frozen=True):
+    """A request to call a function."""
+
     function: int
     arguments: tuple[Value, ...]
 
 
 class Return(Struct, frozen=True):
+    """The reply to a request that succeeded."""
+
     values: tuple[Value, ...] = (None,)
 
 
 class Raised(Struct, frozen=True):
+    """The reply to a request that failed."""
+
     message: str
 
 
 class GetGlobal(Struct, frozen=True):
+    """A request for one of the server's functions, by name."""
+
     name: str
 
 
 class Free(Struct, frozen=True):
+    """A request to release a handle."""
+
     address: int
 
 

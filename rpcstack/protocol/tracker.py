@@ -22,39 +22,47 @@ DeviceState = Literal["idle", "busy", "unresponsive", "stuck"]
 
 
 class _Message(Struct, array_like=True, frozen=True):
-    pass
+    """A message to a tracker: a JSON array that begins with its code."""
 
 
 class Ping(_Message, tag=1, frozen=True):
-    pass
+    """Asks only for an answer."""
 
 
 class Stop(_Message, tag=2, frozen=True):
+    """Stops the tracker, if the key is its stop key."""
+
     stop_key: str
 
 
 class Put(_Message, tag=3, frozen=True):
+    """Offers a device for one session, under a match key."""
+
     key: Key
     offer: tuple[Port, MatchKey]
     host: HostName | None = None
 
 
 class Request(_Message, tag=4, frozen=True):
+    """Queues for a device under a key."""
+
     key: Key
     user: str | None = ""
     priority: float = 1
 
 
 class UpdateInfo(_Message, tag=5, frozen=True):
+    """Tells the tracker what to show of a server."""
+
     info: dict[str, Any]  # Open-ended: the summary repeats fields that we do not know.
 
 
 class GetSummary(_Message, tag=6, frozen=True):
-    pass
+    """Asks for the queues and the servers."""
 
 
 class GetPendingKeys(_Message, tag=7, frozen=True):
-    pass
+    """Asks which of this peer's offers have not been granted yet."""
 
 
 Message = Ping | Stop | Put | Request | UpdateInfo | GetSummary | GetPendingKeys
@@ -96,12 +104,16 @@ class ServerInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class Queue(Struct, frozen=True):
+    """The figures of one device key."""
+
     free: int = 0
     pending: int = 0
     total: int | None = None  # Stock trackers leave it out.
 
 
 class Summary(Struct, frozen=True):
+    """A tracker's queues and servers."""
+
     queue_info: dict[str, Queue] = {}
     server_info: list[ServerInfo] = []
 

@@ -12,6 +12,8 @@ _F64 = struct.Struct("<d")
 
 
 class Type(IntEnum):
+    """The number that says which type a value on the wire has."""
+
     NONE = 0
     INT = 1
     BOOL = 2

@@ -24,6 +24,8 @@ Runtime = Callable[[Channel, WorkFolder], None]
 
 
 class RuntimeSettings(Struct, frozen=True):
+    """Which runtime serves a job, and how it is set up."""
+
     name: Literal["python", "tvm"]
     libraries: tuple[str, ...] = ()
     fork: bool = True

@@ -10,7 +10,9 @@ from rpcstack.protocol.packets import Call, Free, GetGlobal, Init, Packet, Raise
 from rpcstack.protocol.values import Handle, Type, Value
 
 
-class Dispatcher:
+class CallServer:
+    """Answers a session's packets by calling Python functions."""
+
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         """`functions` are served under `tvm.rpc.server.`, beside those that every server has."""
         served = {**functions, "ModuleGetFunction": _module_function}

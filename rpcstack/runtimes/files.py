@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 class WorkFolder:
-    """A name is relative to the work folder, or absolute, as on a stock server."""
+    """The files that a session uploads, loads and removes.
+
+    A name is relative to the work folder, or absolute, as on a stock server.
+    """
 
     def __init__(self, root: Path, keep_dir: Path | None) -> None:
         self.root = root

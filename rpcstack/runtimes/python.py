@@ -7,7 +7,7 @@ from types import ModuleType
 from rpcstack.protocol import packets
 from rpcstack.protocol.framing import ProtocolError
 from rpcstack.runtimes import Channel, Runtime
-from rpcstack.runtimes.dispatch import Dispatcher
+from rpcstack.runtimes.dispatch import CallServer
 from rpcstack.runtimes.files import WorkFolder
 
 
@@ -16,7 +16,7 @@ def load() -> Runtime:
 
 
 def serve(channel: Channel, folder: WorkFolder) -> None:
-    dispatcher = Dispatcher(
+    dispatcher = CallServer(
         {
             "upload": folder.upload,
             "download": folder.download,

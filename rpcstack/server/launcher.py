@@ -33,28 +33,43 @@ class Launcher:
         while True:
             await trio.sleep(self._delay_s)
             self._delay_s = self._settings.relaunch_s
-            life = _Life(host, self._settings, await host.start_server())
+            supervised = _SupervisedServer(host, self._settings, await host.start_server())
             try:
-                exit = await life.follow(self._order)
+                exit = await supervised.follow(self._order)
             except ChildProcessError as error:
-                life.was_killed, life.failing = True, link.Failing(str(error))
-                self._note_end(host, life, Exit(-SIGKILL))
+                supervised.was_killed, supervised.failing = True, link.Failing(str(error))
+                self._note_end(host, supervised, Exit(-SIGKILL))
                 raise
-            failing, is_first = life.failing, not self._order.restarts and not life.has_served
+            failing, is_first = (
+                supervised.failing,
+                not self._order.restarts and not supervised.has_served,
+            )
             if failing and failing.cannot_start and is_first:
                 raise CannotStart(failing.reason, may_pass=failing.may_pass)
-            self._note_end(host, life, exit)
+            self._note_end(host, supervised, exit)
 
-    def _note_end(self, host: Host, life: "_Life", exit: Exit) -> None:
+    def _note_end(self, host: Host, supervised: "_SupervisedServer", exit: Exit) -> None:
         # A kernel that fells its server says nothing of the server's health.
-        self._backoff = 0 if life.was_useful else min(max(1, 2 * self._backoff), _LONGEST_BACKOFF)
+        self._backoff = (
+            0 if supervised.was_useful else min(max(1, 2 * self._backoff), _LONGEST_BACKOFF)
+        )
         self._delay_s = delay_s = self._settings.relaunch_s * max(1, self._backoff)
-        host.log(ServerEnded(life.server.pid, exit.status, life.was_killed, life.reason, delay_s))
-        last_failure = f"the server {'was killed' if life.was_killed else exit}: {life.reason}"
+        host.log(
+            ServerEnded(
+                supervised.server.pid,
+                exit.status,
+                supervised.was_killed,
+                supervised.reason,
+                delay_s,
+            )
+        )
+        last_failure = (
+            f"the server {'was killed' if supervised.was_killed else exit}: {supervised.reason}"
+        )
         self._order = link.Launch(self._order.restarts + 1, last_failure)
 
 
-class _Life:
+class _SupervisedServer:
     """One server, from its start to its end."""
 
     def __init__(self, host: Host, settings: ServerSettings, server: ServerProcess) -> None:
@@ -97,19 +112,19 @@ class _Life:
         return exit
 
     async def _supervise(self, order: link.Launch) -> None:
-        channel = link.Link(self.server.link)
+        channel = link.LauncherLink(self.server.link)
         with suppress(OSError):
             await channel.send(order)
-        while word := await self._hear(channel):
-            self._note(word)
+        while message := await self._hear(channel):
+            self._note(message)
         self.was_killed = True
         self.server.kill()
         self._heard_out.set()
         await trio.sleep(self._settings.grace_s)
         await report_stuck(self._host, self._settings, self._addr, order.restarts)
 
-    async def _hear(self, channel: link.Link) -> link.Word | None:
-        """The next word, or None once it is overdue."""
+    async def _hear(self, channel: link.LauncherLink) -> link.Message | None:
+        """The next message, or None once it is overdue."""
         if self._kill_at is None:
             with trio.move_on_at(self._due_at):
                 return await self._receive(channel)
@@ -119,17 +134,17 @@ class _Life:
             return await self._receive(channel)
         return None
 
-    async def _receive(self, channel: link.Link) -> link.Word:
+    async def _receive(self, channel: link.LauncherLink) -> link.Message:
         with suppress(OSError):
             return await channel.receive()
         self._heard_out.set()
         await trio.sleep_forever()
 
-    def _note(self, word: link.Word) -> None:
+    def _note(self, message: link.Message) -> None:
         now = trio.current_time()
-        match word:
+        match message:
             case link.Failing():
-                self.failing = word
+                self.failing = message
             case link.SessionDue(within_s):
                 due_at = math.inf if within_s is None else now + within_s
                 self._due_at = min(self._due_at if self._in_session else math.inf, due_at)

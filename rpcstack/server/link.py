@@ -12,38 +12,38 @@ from rpcstack.host import Stream
 _LONGEST_LINE_BYTES = 1 << 20
 
 
-class _Word(Struct, frozen=True, tag=True):
-    pass
+class _Message(Struct, frozen=True, tag=True):
+    """One line between a server and its launcher."""
 
 
-class Launch(_Word, frozen=True):
-    """The launcher's only word: start, and this is how your predecessors fared."""
+class Launch(_Message, frozen=True):
+    """The launcher's only message: start, and this is how your predecessors fared."""
 
     restarts: int = 0
     last_failure: str | None = None
 
 
-class Alive(_Word, frozen=True):
-    pass
+class Alive(_Message, frozen=True):
+    """The server's heartbeat."""
 
 
-class Listed(_Word, frozen=True):
+class Listed(_Message, frozen=True):
     """The address under which the tracker knows this device."""
 
     addr: tuple[str | None, int]
 
 
-class SessionDue(_Word, frozen=True):
+class SessionDue(_Message, frozen=True):
     """A job must have ended within this time. Until then the server may be silent."""
 
     within_s: float | None  # None: it has no limit.
 
 
-class SessionOver(_Word, frozen=True):
-    pass
+class SessionOver(_Message, frozen=True):
+    """The job has ended, so heartbeats are due again."""
 
 
-class Failing(_Word, frozen=True):
+class Failing(_Message, frozen=True):
     """Why the server is likely to end. If it could not even start, a relaunch may not mend that."""
 
     reason: str
@@ -51,12 +51,15 @@ class Failing(_Word, frozen=True):
     may_pass: bool = False
 
 
-Word = Launch | Alive | Listed | SessionDue | SessionOver | Failing
-_words: msgspec.json.Decoder[Word] = msgspec.json.Decoder(Word)
+Message = Launch | Alive | Listed | SessionDue | SessionOver | Failing
+_messages: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
-class Link:
-    """A job on a thread may write into it by mistake, so what is not a word is passed over."""
+class LauncherLink:
+    """Carries messages between a server and its launcher.
+
+    A job on a thread may write into it by mistake, so what is not a message is passed over.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -64,15 +67,15 @@ class Link:
         self._unfinished = b""
         self._sending = trio.Lock()
 
-    async def send(self, word: Word) -> None:
+    async def send(self, message: Message) -> None:
         async with self._sending:
-            await self._stream.send(b"\n" + msgspec.json.encode(word) + b"\n")
+            await self._stream.send(b"\n" + msgspec.json.encode(message) + b"\n")
 
-    async def receive(self) -> Word:
+    async def receive(self) -> Message:
         while True:
             while self._lines:
                 with suppress(ValueError, RecursionError):
-                    return _words.decode(self._lines.popleft())
+                    return _messages.decode(self._lines.popleft())
             if not (data := await self._stream.receive()):
                 raise ConnectionResetError("the other process has ended")
             *lines, self._unfinished = (self._unfinished[:_LONGEST_LINE_BYTES] + data).split(b"\n")

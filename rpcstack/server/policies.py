@@ -8,7 +8,10 @@ from rpcstack.server.session import Session
 
 
 class Policy(ABC):
-    """Subclass it, and name the class with `--on-timeout module:Class`."""
+    """How the watchdog ends a session.
+
+    Subclass it, and name the class with `--on-timeout module:Class`.
+    """
 
     # Whether jobs run in a worker process. Otherwise they run on a thread of the server.
     isolated = True
@@ -21,11 +24,15 @@ class Policy(ABC):
 
 
 class KillWorker(Policy):
+    """Kills the job's worker, and keeps the server."""
+
     async def terminate(self, session: Session) -> None:
         await session.kill_job()
 
 
 class Exit(Policy):
+    """Exits the server's process at once, through its exit hooks."""
+
     isolated = False
 
     async def terminate(self, session: Session) -> None:
@@ -33,6 +40,8 @@ class Exit(Policy):
 
 
 class Finish(Policy):
+    """Takes its leave of the client and the tracker, and then ends the server's process."""
+
     isolated = False
 
     async def terminate(self, session: Session) -> None:

@@ -11,8 +11,8 @@ from rpcstack.events import SessionBegan, SessionFailed
 from rpcstack.host import CannotStart, Host, Job, Stream
 from rpcstack.protocol.endings import Ending, Exit, Expired
 from rpcstack.server import link
-from rpcstack.server.door import Arrival
-from rpcstack.server.entrances import Direct, Entrance, ThroughProxy
+from rpcstack.server.acceptor import AdmittedClient
+from rpcstack.server.client_sources import ClientSource, Direct, ThroughProxy
 from rpcstack.server.policies import find_policy
 from rpcstack.server.registration import Registration
 from rpcstack.server.session import NewServingLoop, Session
@@ -25,7 +25,7 @@ _CLIENT_KEEPALIVE_S = 30, 60
 
 async def serve(host: Host, settings: ServerSettings, to_launcher: Stream) -> None:
     """Serve until the policy ends the process, or the machine fails us."""
-    launcher = link.Link(to_launcher)
+    launcher = link.LauncherLink(to_launcher)
     try:
         order = await launcher.receive()
         assert isinstance(order, link.Launch)
@@ -38,8 +38,10 @@ async def serve(host: Host, settings: ServerSettings, to_launcher: Stream) -> No
 
 
 class _Server:
+    """Serves one session after another, each under the watchdog."""
+
     def __init__(
-        self, host: Host, settings: ServerSettings, launcher: link.Link, order: link.Launch
+        self, host: Host, settings: ServerSettings, launcher: link.LauncherLink, order: link.Launch
     ) -> None:
         self._host = host
         self._settings = settings
@@ -60,7 +62,7 @@ class _Server:
             await trio.sleep(self._settings.heartbeat_s)
 
     async def _serving_loop(self) -> None:
-        entrance = self._choose_entrance()
+        source = self._choose_source()
         self._leaving, self._left = trio.Event(), trio.Event()
         async with together() as nursery:
             for counter in itertools.count():
@@ -68,18 +70,23 @@ class _Server:
                     folder = await cleanup.enter_async_context(self._host.work_folder())
                     job = await self._prepare_job()
                     if not counter:  # A device that cannot run jobs never shows itself.
-                        nursery.start_soon(self._keep_open, entrance)
-                    arrival = await entrance.next_client(counter, self._last_failure)
-                    await self._serve(counter, arrival, job, folder, cleanup)
+                        nursery.start_soon(self._keep_open, source)
+                    admitted = await source.next_client(counter, self._last_failure)
+                    await self._serve(counter, admitted, job, folder, cleanup)
                 if self._left.is_set():
                     raise NewServingLoop
 
     async def _serve(
-        self, counter: int, arrival: Arrival, job: Job, folder: Path, cleanup: AsyncExitStack
+        self,
+        counter: int,
+        admitted: AdmittedClient,
+        job: Job,
+        folder: Path,
+        cleanup: AsyncExitStack,
     ) -> None:
-        connection = arrival.connection
+        connection = admitted.connection
         connection.keep_alive(*_CLIENT_KEEPALIVE_S)
-        watchdog = await self._arm(counter, arrival)
+        watchdog = await self._arm(counter, admitted)
         await job.start(connection, folder)
         ending = await watchdog.watch(job, connection)
         session = Session(
@@ -94,7 +101,7 @@ class _Server:
         )
         await self._conclude(counter, session, job, watchdog.job_ended)
 
-    def _choose_entrance(self) -> Entrance:
+    def _choose_source(self) -> ClientSource:
         host, settings = self._host, self._settings
         if settings.through_proxy:
             return ThroughProxy(host, settings)
@@ -102,9 +109,9 @@ class _Server:
             return Registration(host, settings, settings.tracker, self._launcher, self._restarts)
         return Direct(host, settings)
 
-    async def _keep_open(self, entrance: Entrance) -> None:
+    async def _keep_open(self, source: ClientSource) -> None:
         async with background() as nursery:
-            await entrance.open(nursery)
+            await source.open(nursery)
             await self._leaving.wait()
         self._left.set()
 
@@ -117,14 +124,14 @@ class _Server:
             return await self._host.prepare_job(self._policy.isolated)
         raise TimeoutError("a worker hung while it was starting")
 
-    async def _arm(self, counter: int, arrival: Arrival) -> Watchdog:
-        limit_s = min(arrival.limit_s or math.inf, self._settings.max_session_s or math.inf)
+    async def _arm(self, counter: int, admitted: AdmittedClient) -> Watchdog:
+        limit_s = min(admitted.limit_s or math.inf, self._settings.max_session_s or math.inf)
         watchdog = Watchdog(self._settings, limit_s)
         shown_s = limit_s if limit_s < math.inf else None
         # A job on a thread may starve our heartbeat, so then even "never" is worth saying.
         if shown_s or not self._policy.isolated:
             await self._launcher.send(link.SessionDue(shown_s))
-        self._host.log(SessionBegan(counter, str(arrival.connection.peer), shown_s))
+        self._host.log(SessionBegan(counter, str(admitted.connection.peer), shown_s))
         return watchdog
 
     async def _conclude(self, counter: int, session: Session, job: Job, job_ended: bool) -> None:

@@ -15,11 +15,13 @@ _LINGER_S = 30.0
 
 
 class NewServingLoop(Exception):
-    pass
+    """Raised by a policy to make the server listen and register afresh."""
 
 
 @dataclass
 class Session:
+    """A session that must end, and the steps that a policy can take to end it."""
+
     _host: Host
     _job: Job
     _connection: Connection

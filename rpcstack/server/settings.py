@@ -8,6 +8,8 @@ LOOPBACK = "127.0.0.1"
 
 
 class ServerSettings(Struct, frozen=True):
+    """What a server's flags set."""
+
     key: str = ""
     host: str | None = None  # None: loopback, or the address by which the tracker is reached.
     port: int = 9090

@@ -9,6 +9,8 @@ from rpcstack.tasks import background
 
 
 class Watchdog:
+    """Keeps the deadline of one session."""
+
     def __init__(self, settings: ServerSettings, limit_s: float) -> None:
         self._settings = settings
         self._began_at = trio.current_time()

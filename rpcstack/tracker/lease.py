@@ -8,6 +8,8 @@ _SHORTEST_SEEN_PACE_S = 2.0  # The stock Python and C++ servers' pace.
 
 
 class Lease:
+    """Says when a silent peer is to be given up on."""
+
     __slots__ = ("_gaps_s", "_heard_at", "_quiet_s", "promised_s")
 
     def __init__(self, now: float) -> None:

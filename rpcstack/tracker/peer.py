@@ -17,7 +17,10 @@ _UNANSWERED_S = 9
 
 
 class Peer:
-    """Replies go through an outbox, so that a peer that never reads delays only itself."""
+    """A server or a client that is connected to the tracker.
+
+    Replies go through an outbox, so that a peer that never reads delays only itself.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection

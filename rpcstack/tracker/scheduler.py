@@ -32,7 +32,10 @@ class _Account:
 
 
 class Scheduler(Generic[Peer]):
-    """The methods that can make matches return them: the peer to tell, and its grant."""
+    """Pairs offers with requests, with no I/O.
+
+    The methods that can make matches return them: the peer to tell, and its grant.
+    """
 
     def __init__(self) -> None:
         self._lines: dict[str, _Line[Peer]] = {}

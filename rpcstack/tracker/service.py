@@ -28,6 +28,8 @@ _SUCCESS = tracker.encode(tracker.SUCCESS)
 
 
 class TrackerSettings(Struct, frozen=True):
+    """What a tracker's flags set."""
+
     host: str = "127.0.0.1"
     port: int = 9190
     port_end: int = 9199
@@ -36,11 +38,13 @@ class TrackerSettings(Struct, frozen=True):
 
 
 class Tracker:
+    """Serves TVM's tracker protocol round a Scheduler."""
+
     def __init__(self, host: Host, settings: TrackerSettings) -> None:
         self._host = host
         self._settings = settings
         self._scheduler: Scheduler[Peer] = Scheduler()
-        self._servers: dict[Peer, None] = {}  # In order of arrival.
+        self._servers: dict[Peer, None] = {}  # In order of admitted.
         self._silent: dict[str, Peer] = {}  # By key and address.
         self._keys: OrderedDict[str, None] = OrderedDict()  # The latest that had a device.
         self._running = trio.CancelScope()

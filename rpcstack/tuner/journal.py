@@ -17,11 +17,14 @@ _APPLICATION_ID = 0x52504A4C  # "RPJL"
 
 
 class JournalError(Exception):
-    pass
+    """A journal cannot be opened, written or resumed."""
 
 
 class Journal(Generic[Value]):
-    """A SQLite file. Candidates and measured values must be types that msgspec can encode."""
+    """Keeps finished trials, so that a run can resume.
+
+    A SQLite file. Candidates and measured values must be types that msgspec can encode.
+    """
 
     def __init__(
         self, path: str | Path, value_type: type[Value], *, retry_set_aside: bool = False

@@ -33,7 +33,9 @@ tvm_ffi.register_error("NoDevice", NoDevice)
 
 @derived_object
 class RPCRunner(stock.PyRunner):  # type: ignore[misc]
-    """Takes the stock runner's arguments, but for `f_create_session`: sessions are its own job.
+    """MetaSchedule's runner, on this package's tuner.
+
+    Takes the stock runner's arguments, but for `f_create_session`: sessions are its own job.
 
     If no working device comes for `give_up_s`, tuning stops with NoDevice, and no candidate is
     marked as failed.

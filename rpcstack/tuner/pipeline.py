@@ -29,7 +29,9 @@ class Shape(Struct, frozen=True):
 
 
 class Pipeline(Generic[Item, Built, Result]):
-    """`submit` returns once it has taken an item, and gives what to await for the result.
+    """Builds, submits and records items, and keeps their order.
+
+    `submit` returns once it has taken an item, and gives what to await for the result.
 
     A result may wait for later items, so `on_full` is told whether any more can come before it.
     """

@@ -34,7 +34,10 @@ class Job:
 
 
 class Planner:
-    """A candidate is waiting, running, held until its timing is trusted, or finished."""
+    """Chooses the job for each granted device, and settles trials, with no I/O.
+
+    A candidate is waiting, running, held until its timing is trusted, or finished.
+    """
 
     def __init__(
         self, devices: Devices, seconds: Seconds | None, least_between_rounds: int

@@ -18,6 +18,8 @@ Artifact = TypeVar("Artifact")
 
 
 class _Built(NamedTuple, Generic[Artifact]):
+    """An artifact, wrapped so that it cannot be taken for a Trial."""
+
     artifact: Artifact
 
 

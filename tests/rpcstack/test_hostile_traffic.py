@@ -83,7 +83,7 @@ def test_the_tracker(pair, magic, data):
         st.binary() | st.text().map(lambda key: handshake.encode(handshake.Greeting("client", key)))
     )
 )
-def test_the_servers_door(pair, data):
+def test_the_servers_acceptor(pair, data):
     throw(pair[1].address, data)
     assert call(pair[0].address, GOOD) == 42
 

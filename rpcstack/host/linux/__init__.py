@@ -25,15 +25,18 @@ logger = logging.getLogger("rpcstack")
 
 
 class LinuxHost:
-    """Clients and trackers need only `LinuxHost()`. A launcher adds servers, and a server jobs."""
+    """The Host for this machine.
+
+    Clients and trackers need only `LinuxHost()`. A launcher adds servers, and a server jobs.
+    """
 
     def __init__(
         self,
         servers: ForkServer | None = None,
         jobs: Jobs | None = None,
-        scratch: Path | None = None,
+        temporary: Path | None = None,
     ) -> None:
-        self._scratch = scratch
+        self._temporary = temporary
         self._servers = servers
         self._jobs = jobs
 
@@ -52,9 +55,9 @@ class LinuxHost:
     @asynccontextmanager
     async def work_folder(self) -> AsyncIterator[Path]:
         # The job's temporary files lie beside its work folder, and go with it.
-        if self._scratch:
-            make_private(self._scratch)
-        session = Path(tempfile.mkdtemp(prefix="session-", dir=self._scratch)).resolve()
+        if self._temporary:
+            make_private(self._temporary)
+        session = Path(tempfile.mkdtemp(prefix="session-", dir=self._temporary)).resolve()
         try:
             (folder := session / "work").mkdir(0o700)
             yield folder
@@ -69,7 +72,7 @@ class LinuxHost:
 
     async def prepare_job(self, isolated: bool) -> Job:
         assert self._jobs, "this host was not set up for a server"
-        return await self._jobs.prepare(isolated, self._scratch)
+        return await self._jobs.prepare(isolated, self._temporary)
 
     async def exit(self, code: int, *, run_hooks: bool) -> NoReturn:
         if run_hooks:

@@ -15,7 +15,10 @@ _READ_BYTES = 1 << 16  # A larger buffer would be mapped, and faulted in, anew f
 
 
 class Activity:
-    """Shared between a job and its watchdog, and still readable once the job has been killed."""
+    """What a job is doing with its connection.
+
+    Shared between a job and its watchdog, and still readable once the job has been killed.
+    """
 
     def __init__(self, descriptor: int | None = None) -> None:
         """Between processes it needs a descriptor from `allocate`."""
@@ -54,6 +57,8 @@ class Activity:
 
 
 class SocketChannel:
+    """A job's blocking connection to its client, which keeps its Activity up to date."""
+
     def __init__(self, sock: socket.socket, activity: Activity) -> None:
         sock.setblocking(True)
         self._socket = sock

@@ -23,8 +23,10 @@ from rpcstack.runtimes import Runtime, RuntimeSettings
 
 
 class _WatchedJob:
-    def __init__(self, activity: Activity, scratch: Path | None) -> None:
-        self._scratch = scratch
+    """What the watchdog can ask of any job, in a worker or on a thread."""
+
+    def __init__(self, activity: Activity, temporary: Path | None) -> None:
+        self._temporary = temporary
         self._activity = activity
         self._socket: trio.socket.SocketType | None = None
 
@@ -33,7 +35,7 @@ class _WatchedJob:
         assert isinstance(connection, TcpConnection)
         self._socket = connection.socket
         # They may have been cleaned away while we were idle.
-        for level in filter(None, (self._scratch, folder.parent, folder)):
+        for level in filter(None, (self._temporary, folder.parent, folder)):
             make_private(level)
         return self._socket.fileno()
 
@@ -83,8 +85,8 @@ class _Workers:
 class WorkerJob(_WatchedJob):
     """A job in a process of its own."""
 
-    def __init__(self, workers: _Workers, worker: Child, scratch: Path | None) -> None:
-        super().__init__(workers.activity, scratch)
+    def __init__(self, workers: _Workers, worker: Child, temporary: Path | None) -> None:
+        super().__init__(workers.activity, temporary)
         self._activity.clear()
         self._workers = workers
         self._worker = worker
@@ -112,9 +114,13 @@ class ThreadJob(_WatchedJob):
     """A job on a thread of the server."""
 
     def __init__(
-        self, runtime: Runtime, settings: RuntimeSettings, state: ProcessState, scratch: Path | None
+        self,
+        runtime: Runtime,
+        settings: RuntimeSettings,
+        state: ProcessState,
+        temporary: Path | None,
     ) -> None:
-        super().__init__(Activity(), scratch)
+        super().__init__(Activity(), temporary)
         self._runtime = runtime
         self._settings = settings
         self._state = state
@@ -162,13 +168,13 @@ class Jobs:
     def _state(self) -> ProcessState:
         return ProcessState()
 
-    async def prepare(self, isolated: bool, scratch: Path | None) -> Job:
+    async def prepare(self, isolated: bool, temporary: Path | None) -> Job:
         if isolated:
-            self.latest = WorkerJob(self._workers, await self._workers.next_ready(), scratch)
+            self.latest = WorkerJob(self._workers, await self._workers.next_ready(), temporary)
         elif damage := self._state.damage:
             raise OSError(f"a job changed what cannot be restored: {', '.join(damage)}")
         elif problem := self._settings.load_libraries():
             raise CannotStart(problem)
         else:
-            self.latest = ThreadJob(self._runtime, self._settings, self._state, scratch)
+            self.latest = ThreadJob(self._runtime, self._settings, self._state, temporary)
         return self.latest

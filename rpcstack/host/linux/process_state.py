@@ -25,6 +25,8 @@ _SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 
 
 class _Setting(NamedTuple):
+    """One setting of a process, and how to read and restore it."""
+
     name: str
     get: Callable[[], Any]
     put: Callable[[Any], object]
@@ -96,7 +98,10 @@ def _is_listener(descriptor: int) -> bool:
 
 
 class ProcessState:
-    """Make it while the server holds only the descriptors that it keeps for life."""
+    """Puts back what a job on a thread has changed in the server's process.
+
+    Make it while the server holds only the descriptors that it keeps for life.
+    """
 
     def __init__(self) -> None:
         self.damage: list[str] = []  # What could not be put back.

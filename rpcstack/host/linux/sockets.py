@@ -26,6 +26,8 @@ def _closing_is_an_os_error() -> Iterator[None]:
 
 
 class SocketStream:
+    """A Stream over a real socket."""
+
     def __init__(self, sock: trio.socket.SocketType) -> None:
         self.socket = sock
 
@@ -51,6 +53,8 @@ class SocketStream:
 
 
 class TcpConnection(SocketStream):
+    """A real TCP connection."""
+
     def __init__(self, sock: trio.socket.SocketType) -> None:
         super().__init__(sock)
         self.local = _address(sock.getsockname())
@@ -95,6 +99,8 @@ def _address(name: tuple[str, int]) -> Address:
 
 
 class TcpListener:
+    """A real listening port."""
+
     def __init__(self, sock: trio.socket.SocketType) -> None:
         self._socket = sock
         self.address = _address(sock.getsockname())

@@ -20,7 +20,7 @@ class SchedulerMatchesModel(RuleBasedStateMachine):
         for peer in PEERS:
             self.scheduler.join(peer)
         self.offers = []  # (peer, key, grant), oldest first.
-        self.requests = []  # (-priority, arrival, peer, key)
+        self.requests = []  # (-priority, admitted, peer, key)
         self.suspended = set()
         self.arrivals = itertools.count()
 

@@ -16,14 +16,16 @@ from rpcstack.protocol.framing import ProtocolError
 from rpcstack.server.settings import ServerSettings
 
 
-class Arrival(NamedTuple):
+class AdmittedClient(NamedTuple):
     """A client that has shaken hands, and the limit that it asked for."""
 
     connection: Connection
     limit_s: float | None
 
 
-class Door:
+class Acceptor:
+    """Listens on the server's port, and admits the client that has the match key."""
+
     def __init__(self, host: Host, settings: ServerSettings) -> None:
         # With a tracker a key admits one client. Without, clients with the key wait their turn.
         self.match_key = None if settings.tracker else settings.key
@@ -33,7 +35,7 @@ class Door:
         self._names: list[str] = []
         self._listeners: list[Listener] = []
         self._callers: dict[trio.CancelScope, None] = {}  # Oldest first.
-        self._admit, self._admitted = trio.open_memory_channel[Arrival](0)
+        self._admit, self._admitted = trio.open_memory_channel[AdmittedClient](0)
 
     async def open(self, usual: str, nursery: trio.Nursery) -> Address:
         """Listen on --host, or else on this address and --custom-addr, and on no earlier one."""
@@ -53,13 +55,13 @@ class Door:
                 nursery.start_soon(self._accept, listener, nursery)
         return self._listeners[0].address
 
-    async def next_client(self) -> Arrival:
+    async def next_client(self) -> AdmittedClient:
         self.is_vacant = True
-        arrival = await self._admitted.receive()
+        admitted = await self._admitted.receive()
         welcome = handshake.encode(handshake.Greeting("server", self._settings.key))
         with suppress(OSError):  # Its job will find it gone.
-            await arrival.connection.send(welcome)
-        return arrival
+            await admitted.connection.send(welcome)
+        return admitted
 
     async def _accept(self, listener: Listener, nursery: trio.Nursery) -> None:
         try:
@@ -83,7 +85,7 @@ class Door:
                 caller.relative_deadline = math.inf
                 if self._settings.tracker:  # Its key is spent, so it must not be pushed out.
                     self._callers.pop(caller, None)
-                await self._admit.send(Arrival(connection, limit_s))
+                await self._admit.send(AdmittedClient(connection, limit_s))
                 is_admitted = True
             except ProtocolError as error:
                 self._host.log(PeerRefused(str(connection.peer), str(error)))

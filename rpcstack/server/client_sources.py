@@ -10,30 +10,32 @@ from rpcstack.host.network import reason, receive_exactly, receive_greeting
 from rpcstack.protocol import handshake
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.framing import ProtocolError
-from rpcstack.server.door import Arrival, Door
+from rpcstack.server.acceptor import Acceptor, AdmittedClient
 from rpcstack.server.settings import LOOPBACK, ServerSettings
 
 _PROXY_KEEPALIVE_S = 4, 9
 
 
-class Entrance(Protocol):
-    async def open(self, nursery: trio.Nursery) -> None:
-        """Start. Cancelling the nursery shuts the entrance."""
+class ClientSource(Protocol):
+    """Gives the serving loop its next client."""
 
-    async def next_client(self, counter: int, last_failure: str | None) -> Arrival: ...
+    async def open(self, nursery: trio.Nursery) -> None:
+        """Start. Cancelling the nursery stops it."""
+
+    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient: ...
 
 
 class Direct:
-    """No tracker: clients know the address and the key."""
+    """Takes clients that know the address and the key, with no tracker."""
 
     def __init__(self, host: Host, settings: ServerSettings) -> None:
-        self._door = Door(host, settings)
+        self._acceptor = Acceptor(host, settings)
 
     async def open(self, nursery: trio.Nursery) -> None:
-        await self._door.open(LOOPBACK, nursery)
+        await self._acceptor.open(LOOPBACK, nursery)
 
-    async def next_client(self, counter: int, last_failure: str | None) -> Arrival:
-        return await self._door.next_client()
+    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient:
+        return await self._acceptor.next_client()
 
 
 class ThroughProxy:
@@ -47,7 +49,7 @@ class ThroughProxy:
     async def open(self, nursery: trio.Nursery) -> None:
         pass
 
-    async def next_client(self, counter: int, last_failure: str | None) -> Arrival:
+    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient:
         said = None
         while True:
             try:
@@ -64,7 +66,7 @@ class ThroughProxy:
                 self._host.log(Disconnected(said := problem))
             await trio.sleep(self._settings.heartbeat_s / 2)
 
-    async def _be_paired(self, connection: Connection) -> Arrival:
+    async def _be_paired(self, connection: Connection) -> AdmittedClient:
         connection.keep_alive(*_PROXY_KEEPALIVE_S)
         await connection.send(handshake.encode(handshake.Greeting("server", self._settings.key)))
         code = await receive_exactly(connection, 4)
@@ -74,4 +76,4 @@ class ThroughProxy:
                 handshake.WRONG_KEY: "none asked for this key",
             }
             raise ProtocolError(problems.get(code, "what listens there is not a proxy"))
-        return Arrival(connection, (await receive_greeting(connection)).limit_s)
+        return AdmittedClient(connection, (await receive_greeting(connection)).limit_s)

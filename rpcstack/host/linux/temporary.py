@@ -10,8 +10,8 @@ from pathlib import Path
 from rpcstack.folders import remove_tree
 
 
-class Scratch:
-    """The folders of one launcher's servers."""
+class TemporaryFolders:
+    """Makes a temporary folder for each of one launcher's servers, and removes it."""
 
     def __init__(self) -> None:
         self._prefix = f"rpcstack-{secrets.token_hex(4)}-"

@@ -7,8 +7,8 @@ from contextlib import suppress
 from io import FileIO
 
 
-class Outlet:
-    """A thread does the writing. Past a backlog, what is offered is dropped and counted."""
+class BackgroundWriter:
+    """Writes from a thread. Past a backlog, what is offered is dropped and counted."""
 
     def __init__(self, file: FileIO) -> None:
         self.dropped = 0
