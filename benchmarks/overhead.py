@@ -16,8 +16,8 @@ from tvm import rpc
 from tvm.rpc import base
 
 from benchmarks.wire import Peer, cpu_s, memory_mb, pump_grants
-from harness.faults import kernels
 from harness.kernels import Kernel
+from harness.kernels import library as kernels
 from harness.kernels.artifacts import native_artifact
 from tests.daemons import Daemons, summary, until
 

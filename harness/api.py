@@ -1,14 +1,18 @@
-"""The public names, for scenarios, faults and checks of your own."""
+"""The public names, for scenarios, faults, checks and drivers of your own."""
 
 from harness import controls, faults
 from harness.checks.check import HELD, Case, Check, Doubt, Violation, check
-from harness.farm.device import Device
+from harness.drivers.call import KernelCall
+from harness.drivers.driver import Driver, Setup
+from harness.drivers.errors import JobFailed, JobLost, TimedOut, WorkerEnded
 from harness.farm.farm import UNLIMITED, Farm
 from harness.farm.tuning import Tuning
 from harness.farm.visit import Visit
-from harness.faults import Fault, Scene, kernels
+from harness.faults import Fault, Scene
 from harness.history import History, Job, events
 from harness.kernels import FOR_EVER, Kernel, Step
+from harness.kernels import library as kernels
+from harness.targets.fleet import Device
 from harness.targets.interface import Profile
 from harness.targets.link import Impairment
 
@@ -20,18 +24,25 @@ __all__ = [
     "Check",
     "Device",
     "Doubt",
+    "Driver",
     "Farm",
     "Fault",
     "History",
     "Impairment",
     "Job",
+    "JobFailed",
+    "JobLost",
     "Kernel",
+    "KernelCall",
     "Profile",
     "Scene",
+    "Setup",
     "Step",
+    "TimedOut",
     "Tuning",
     "Violation",
     "Visit",
+    "WorkerEnded",
     "check",
     "controls",
     "events",

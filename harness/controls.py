@@ -27,6 +27,8 @@ class FinishWithoutKill(Policy):
 
 
 class NoWatchdog(Policy):
+    """Lets an overdue job run on, with no backstop."""
+
     backstop = False
 
     async def terminate(self, session: Session) -> None:
@@ -34,7 +36,7 @@ class NoWatchdog(Policy):
 
 
 class LeavesItToTheLauncher(NoWatchdog):
-    """It does nothing either, but the backstop makes it sound."""
+    """Lets an overdue job run on, but the launcher's backstop makes it sound."""
 
     isolated = False
     backstop = True

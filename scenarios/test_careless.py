@@ -3,7 +3,7 @@
 import pytest
 
 from harness.api import faults
-from harness.faults.kernels import CARELESS, chatters, good, hang
+from harness.kernels.library import CARELESS, chatters, good, hang
 
 each_policy = pytest.mark.parametrize("policy", ["kill-worker", "exit", "finish"])
 
@@ -59,7 +59,7 @@ async def test_temporary_files_are_cleaned_away_while_it_idles(farm, policy):
 @pytest.mark.parametrize("policy", ["kill-worker", "finish"])
 async def test_nobody_reads_the_log(farm, policy):
     """Neither the server's own lines nor what kernels print may block it."""
-    farm.needs("processes")
+    farm.needs("processes", "log")
     device = await farm.add_device(on_timeout=policy)
     async with farm.during(faults.LogNotRead(), device):
         outcomes = [(await farm.attempt(kernel)).outcome for kernel in (chatters, chatters, good)]

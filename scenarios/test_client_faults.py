@@ -3,7 +3,7 @@
 import pytest
 
 from harness.api import UNLIMITED, faults
-from harness.faults.kernels import good, hang, raises, slow
+from harness.kernels.library import good, hang, raises, slow
 from rpcstack.events import NothingMeasured
 from rpcstack.tuner import Shape
 
@@ -18,6 +18,7 @@ async def test_a_client_leaves_while_queued(farm):
 
 
 async def test_a_client_takes_a_grant_and_never_connects(farm):
+    farm.needs("tracker")
     device = await farm.add_device()
     await farm.inject(faults.UnusedGrant(), device)
     await farm.expect_queue(total=1, free=1)
@@ -26,6 +27,7 @@ async def test_a_client_takes_a_grant_and_never_connects(farm):
 @each_policy
 async def test_a_client_vanishes_while_its_kernel_hangs_without_a_limit(farm, policy):
     """The job is ended, and the device is freed."""
+    farm.needs("sessions")
     await farm.add_device(on_timeout=policy)
     async with farm.session(limit_s=UNLIMITED) as session, session.running(hang):
         pass
@@ -34,6 +36,7 @@ async def test_a_client_vanishes_while_its_kernel_hangs_without_a_limit(farm, po
 @each_policy
 async def test_a_client_holds_an_idle_session(farm, policy):
     """It is reclaimed at its deadline, and the client can read why."""
+    farm.needs("sessions")
     await farm.add_device(on_timeout=policy)
     async with farm.session() as session:
         ended = await session.idle()
@@ -42,6 +45,7 @@ async def test_a_client_holds_an_idle_session(farm, policy):
 
 
 async def test_waiting_in_the_queue_does_not_count_against_the_limit(farm):
+    farm.needs("tracker")
     await farm.add_device()
     limits = farm.limits
     async with farm.session(limit_s=UNLIMITED) as session:
@@ -55,6 +59,7 @@ async def test_waiting_in_the_queue_does_not_count_against_the_limit(farm):
 
 async def test_every_trial_fails(farm):
     """The run ends, and says so."""
+    farm.needs("tuner")
     await farm.add_device()
     run = await farm.tune([raises] * 3)
 
@@ -64,6 +69,7 @@ async def test_every_trial_fails(farm):
 
 async def test_the_tuner_is_killed_and_run_again(farm):
     """It resumes from its journal: nothing finished is lost or repeated."""
+    farm.needs("tuner")
     await farm.add_device()
     run = await farm.start_tuning([good] * 12, journal=True)
     for trials in 3, 8:
@@ -76,6 +82,7 @@ async def test_the_tuner_is_killed_and_run_again(farm):
 
 async def test_the_ordered_pipeline(farm):
     """150 items, 15 builders, 20 measurers and one recorder, through queues of 5 and 10."""
+    farm.needs("tuner")
     for _ in range(3):
         await farm.add_device()
     shape = Shape(builders=15, measurers=20, built_capacity=5, measured_capacity=10)

@@ -3,13 +3,13 @@
 import pytest
 
 from harness.api import UNLIMITED, Kernel, controls, events, faults
-from harness.faults.kernels import daemon_then_hangs, good, large_upload, slow
+from harness.kernels.library import daemon_then_hangs, good, large_upload, slow
 from rpcstack.events import ServerEnded
 
 
 async def test_a_power_cut_while_idle(farm):
     """No close is ever sent, yet the device is soon no longer offered."""
-    farm.needs("reboot")
+    farm.needs("reboot", "links")
     device = await farm.add_device()
     async with farm.during(faults.PowerCut(), device):
         await farm.expect_queue(free=0)
@@ -17,7 +17,7 @@ async def test_a_power_cut_while_idle(farm):
 
 async def test_a_power_cut_in_mid_trial(farm):
     """The client gives up by its own deadline, and tries again when the device is back."""
-    farm.needs("reboot")
+    farm.needs("reboot", "links")
     device = await farm.add_device()
     session_s = farm.limits.session_s
     run = await farm.start_tuning([slow(session_s)], limit_s=2 * session_s)
@@ -32,7 +32,7 @@ async def test_a_power_cut_in_mid_trial(farm):
 
 async def test_a_freeze_while_idle(farm):
     """Its connection stays up, so only its silence shows. It is offered again on thawing."""
-    farm.needs("local")
+    farm.needs("local", "tracker")
     device = await farm.add_device()
     async with farm.during(faults.Freeze(), device):
         await farm.expect_queue(free=0)
@@ -40,7 +40,7 @@ async def test_a_freeze_while_idle(farm):
 
 async def test_one_of_two_devices_freezes(farm):
     """The other takes the work, and the late result is not recorded when it thaws."""
-    farm.needs("local")
+    farm.needs("local", "tuner")
     frozen = await farm.add_device()
     session_s = farm.limits.session_s
     await farm.add_device()
@@ -111,7 +111,7 @@ async def test_a_server_that_keeps_failing_to_start(farm, how, state):
 @pytest.mark.parametrize("signal", ["SIGTERM", "SIGKILL"])
 async def test_a_signal_to_the_top_process_leaves_nothing(farm, signal):
     """Not even the daemon of a job that was running. With the processes, the port is free."""
-    farm.needs("local")
+    farm.needs("local", "sessions")
     device = await farm.add_device()
     async with farm.session(limit_s=UNLIMITED) as session, session.running(daemon_then_hangs):
         await (await farm.inject(faults.KillLauncher(signal), device)).heal()
@@ -119,7 +119,7 @@ async def test_a_signal_to_the_top_process_leaves_nothing(farm, signal):
 
 async def test_the_first_port_is_taken(farm):
     """The next one is bound, and that one is advertised."""
-    farm.needs("local")
+    farm.needs("local", "tracker")
     device = await farm.add_device()
     first = device.address
     async with farm.during(faults.PortTaken(), device):
@@ -131,7 +131,7 @@ async def test_the_first_port_is_taken(farm):
 
 async def test_the_disk_fills_during_an_upload(farm):
     """The error is clear, is not held against the candidate, and costs only that upload."""
-    farm.needs("local")
+    farm.needs("local", "sessions")
     device = await farm.add_device()
     async with farm.during(faults.DiskFull(), device):
         large, small = await farm.attempt(large_upload), await farm.attempt(good)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness.explore.plan import Plan
-from harness.explore.search import explore, perform
+from harness.explore.search import explore, run_plan
 from harness.simulation.target import Simulation
 
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.json"))
@@ -19,5 +19,5 @@ def test_a_small_exploration(simulations):
 
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
 def test_a_schedule_that_once_broke_the_stack(simulations, path):
-    result, _ = perform(Plan.read(path), Simulation())
+    result, _ = run_plan(Plan.read(path), Simulation())
     simulations.report(result)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.faults.kernels import FAULTY, good, large_reply, raises, slow
+from harness.kernels.library import FAULTY, good, large_reply, raises, slow
 
 each_policy = pytest.mark.parametrize("policy", ["kill-worker", "exit", "finish"])
 
@@ -19,6 +19,7 @@ async def test_kernel(farm, policy, kernel):
 
 @each_policy
 async def test_an_ordinary_error_leaves_the_session_usable(farm, policy):
+    farm.needs("sessions")
     await farm.add_device(on_timeout=policy)
     async with farm.session() as session:
         outcomes = [(await session.run(kernel)).outcome for kernel in (good, raises, good, raises)]
@@ -40,6 +41,7 @@ async def test_jobs_that_finish_just_inside_their_limit(farm, policy):
 @each_policy
 async def test_expiry_halfway_through_a_large_reply(farm, policy):
     """The server must close, because an error packet would be read as data."""
+    farm.needs("sessions")
     await farm.add_device(on_timeout=policy)
     limit_s = 4 * farm.limits.session_s  # TVM copies a reply several times before it sends any.
     async with farm.session(limit_s=limit_s) as session:

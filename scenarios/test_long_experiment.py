@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from harness.faults import ResetsOnExit
-from harness.faults.kernels import good, hang
+from harness.api import faults
+from harness.kernels.library import good, hang
 
 # Assumptions of the model, not measurements. Under kill-worker the server has no reason to exit.
 RESET_CHANCE = {"kill-worker": 0.4, "exit": 0.4, "finish": 0.08}
@@ -16,7 +16,7 @@ async def test_a_phone_that_may_reset_when_its_server_exits(farm, policy, pytest
     """One candidate in ten hangs, for ten simulated minutes, or two hours with --rpc-long."""
     farm.needs("reboot", "launcher")
     device = await farm.add_device(on_timeout=policy)
-    await farm.inject(ResetsOnExit(RESET_CHANCE[policy]), device)
+    await farm.inject(faults.ResetsOnExit(RESET_CHANCE[policy]), device)
     began = farm.now
     for_s = farm.limits.long_run_s * (12 if pytestconfig.getoption("rpc_long") else 1)
     workload = itertools.cycle([good] * 9 + [hang])

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.api import faults
-from harness.faults.kernels import good, hang, large_upload, slow
+from harness.kernels.library import good, hang, large_upload, slow
 from rpcstack.events import GrantFailed
 
 each_way = pytest.mark.parametrize("way", ["both", "from device", "to device"])
@@ -11,6 +11,7 @@ each_way = pytest.mark.parametrize("way", ["both", "from device", "to device"])
 
 async def test_the_connection_to_the_tracker_goes_silent(farm):
     """New connections would work, so the server must notice, and make one."""
+    farm.needs("links")
     device = await farm.add_device()
     async with farm.during(faults.DeadConnection(), device):
         await farm.expect_queue(free=0)
@@ -19,6 +20,7 @@ async def test_the_connection_to_the_tracker_goes_silent(farm):
 
 @each_way
 async def test_a_partition_from_the_tracker(farm, way):
+    farm.needs("links")
     device = await farm.add_device()
     await farm.inject(faults.Partition("tracker", way), device, for_s=farm.limits.notice_s)
     run = await farm.tune([good] * 3)
@@ -29,6 +31,7 @@ async def test_a_partition_from_the_tracker(farm, way):
 @each_way
 async def test_a_partition_from_the_clients(farm, way):
     """It outlasts the session. The trial is tried again, and its candidate is not blamed."""
+    farm.needs("links")
     device = await farm.add_device()
     limits = farm.limits
     limit_s = 2 * limits.session_s
@@ -42,6 +45,7 @@ async def test_a_partition_from_the_clients(farm, way):
 
 async def test_the_watchdog_needs_no_network(farm):
     """A hung job dies on time, though neither its client nor the tracker can be reached."""
+    farm.needs("links")
     device = await farm.add_device()
     limits = farm.limits
     async with farm.session() as session, session.running(hang):
@@ -54,6 +58,7 @@ async def test_the_watchdog_needs_no_network(farm):
 @pytest.mark.parametrize("to", ["tracker", "clients"])
 async def test_a_reset(farm, to):
     """Only a reset of the session itself costs a try."""
+    farm.needs("links")
     device = await farm.add_device()
     session_s = farm.limits.session_s
     run = await farm.start_tuning([slow(session_s), good], limit_s=2 * session_s)
@@ -67,6 +72,7 @@ async def test_a_reset(farm, to):
 
 @pytest.mark.parametrize("to", ["tracker", "clients"])
 async def test_a_delay(farm, to):
+    farm.needs("links")
     device = await farm.add_device()
     async with farm.during(faults.Delay(to, farm.limits.heartbeat_s / 20), device):
         run = await farm.tune([good] * 2, limit_s=5 * farm.limits.session_s)
@@ -76,6 +82,7 @@ async def test_a_delay(farm, to):
 
 async def test_a_link_too_slow_for_the_upload(farm):
     """The session expires, which is not the candidate's fault."""
+    farm.needs("links")
     device = await farm.add_device()
     rate = large_upload.upload_bytes / (2 * farm.limits.session_s)
     async with farm.during(faults.SlowLink("clients", rate), device):
@@ -87,6 +94,7 @@ async def test_a_link_too_slow_for_the_upload(farm):
 
 @pytest.mark.parametrize("to", ["tracker", "clients"])
 async def test_bytes_split_and_joined_make_no_difference(farm, to):
+    farm.needs("links")
     device = await farm.add_device()
     async with farm.during(faults.Rechunk(to), device):
         await farm.inject(faults.Reset("tracker"), device)  # So that the greeting is cut up too.
@@ -102,7 +110,7 @@ async def test_a_device_advertises_an_address_that_nobody_can_reach(farm):
         run = await farm.tune([good])
 
     assert [(trial.outcome, trial.tries) for trial in run.trials] == [("ok", 1)]
-    assert str((await farm.start()).site.vacant_address) in await farm.until_logged(GrantFailed)
+    assert str((await farm.start()).vacant_address) in await farm.until_logged(GrantFailed)
 
 
 async def test_a_farm_on_ipv6(farm):

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.api import UNLIMITED, faults
-from harness.faults.kernels import good
+from harness.kernels.library import good
 
 GREETINGS = {
     "empty key": "",
@@ -20,6 +20,7 @@ FRAMES = {
 
 
 async def test_a_peer_connects_to_a_server_and_says_nothing(farm):
+    farm.needs("tracker")
     device = await farm.add_device()
     async with farm.during(faults.SilentPeer(2), device):
         grant = await farm.take_grant()
@@ -28,6 +29,7 @@ async def test_a_peer_connects_to_a_server_and_says_nothing(farm):
 
 
 async def test_a_port_monitor_does_not_void_a_grant(farm):
+    farm.needs("tracker")
     device = await farm.add_device()
     grant = await farm.take_grant()
     await farm.inject(faults.PortMonitor(), device)
@@ -37,18 +39,21 @@ async def test_a_port_monitor_does_not_void_a_grant(farm):
 
 @pytest.mark.parametrize("text", GREETINGS.values(), ids=GREETINGS)
 async def test_a_bad_greeting(farm, text):
+    farm.needs("tracker")
     device = await farm.add_device()
     await farm.inject(faults.BadGreeting(text), device)
 
 
 @pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)
 async def test_a_bad_frame_to_the_tracker(farm, frame):
+    farm.needs("tracker")
     await farm.add_device()
     await farm.inject(frame)
     await farm.expect_queue(total=1, free=1)
 
 
 async def test_a_peer_that_never_reads_delays_nobody(farm):
+    farm.needs("tracker")
     await farm.add_device()
     async with farm.during(faults.NeverReads()):
         run = await farm.tune([good] * 3)
@@ -58,6 +63,7 @@ async def test_a_peer_that_never_reads_delays_nobody(farm):
 
 @pytest.mark.parametrize("key", ["téléphone-手机", "192.0.2.7:5555"], ids=["non-ASCII", "colon"])
 async def test_an_unusual_device_key(farm, key):
+    farm.needs("tracker")
     await farm.add_device(key)
     async with farm.session(limit_s=UNLIMITED) as session:
         await farm.expect_queue(total=1, free=0)

@@ -1,13 +1,13 @@
 """The report of https://github.com/apache/tvm/issues/10240, and its relatives."""
 
 from harness.api import faults
-from harness.faults.kernels import good, reboots, slow, tiled
+from harness.kernels.library import good, reboots, slow, tiled
 from rpcstack.events import Waiting
 
 
 async def test_the_only_device_reboots_as_task_5_begins(farm):
     """16 tasks of 10 trials. The tuner says what it waits for, and all 160 finish."""
-    farm.needs("reboot")
+    farm.needs("reboot", "tracker")
     device = await farm.add_device()
     candidates = [tiled(tile) for tile in range(1, 11)]
     tasks = [await farm.tune(candidates) for _ in range(4)]
@@ -28,7 +28,7 @@ async def test_the_only_device_reboots_as_task_5_begins(farm):
 
 async def test_a_reboot_in_mid_trial(farm):
     """The trial is tried again on the new server, and its candidate is not blamed."""
-    farm.needs("reboot")
+    farm.needs("reboot", "tuner")
     device = await farm.add_device()
     session_s = farm.limits.session_s
     run = await farm.start_tuning([slow(session_s), good], limit_s=3 * session_s)
@@ -41,7 +41,7 @@ async def test_a_reboot_in_mid_trial(farm):
 
 async def test_a_candidate_that_reboots_every_device(farm):
     """It is set aside after a few tries, and the rest finish."""
-    farm.needs("reboot")
+    farm.needs("reboot", "tuner")
     await farm.add_device()
     await farm.add_device()
     run = await farm.tune([good, reboots, good, good], limit_s=3 * farm.limits.session_s)

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from harness.api import events, faults
-from harness.faults.kernels import good, raises, timed
+from harness.kernels.library import good, raises, timed
 from rpcstack.events import AllResting, FarmSlowed, Resting, Returned, Unconfirmed
 from rpcstack.tuner import Shape
 
@@ -24,6 +24,7 @@ def logged(farm, kind):
 @each_sickness
 async def test_two_of_three_devices_are_sick_from_the_start(farm, how):
     """They fail fast, so they are always the free ones."""
+    farm.needs("tuner")
     first, second, _ = [await farm.add_device() for _ in range(3)]
     async with farm.during(faults.Sick(how), first), farm.during(faults.Sick(how), second):
         run = await farm.tune([good] * 12)
@@ -33,6 +34,7 @@ async def test_two_of_three_devices_are_sick_from_the_start(farm, how):
 
 async def test_a_bad_candidate_is_still_blamed_beside_a_sick_device(farm):
     """By the two healthy devices, once each."""
+    farm.needs("tuner")
     sick, *healthy = [await farm.add_device() for _ in range(3)]
     async with farm.during(faults.Sick(), sick):
         run = await farm.tune([raises, good, good, good, raises, good])
@@ -45,6 +47,7 @@ async def test_a_bad_candidate_is_still_blamed_beside_a_sick_device(farm):
 @pytest.mark.parametrize("how", ["error", "hang"])
 async def test_the_only_device_falls_sick_and_recovers(farm, how):
     """The tuner waits and says why, and the device returns by itself."""
+    farm.needs("tuner")
     device = await farm.add_device()
     run = await farm.start_tuning([brief(farm)] * 12)
     await run.wait(trials=2)
@@ -58,6 +61,7 @@ async def test_the_only_device_falls_sick_and_recovers(farm, how):
 
 async def test_the_whole_farm_falls_sick_at_once(farm):
     """One candidate meets every device before any is known to be sick."""
+    farm.needs("tuner")
     devices = [await farm.add_device() for _ in range(3)]
     run = await farm.start_tuning([good] * 20, shape=Shape(measurers=1, window=1))
     await run.wait(trials=3)
@@ -72,6 +76,7 @@ async def test_the_whole_farm_falls_sick_at_once(farm):
 
 async def test_the_only_device_is_sick_from_the_start(farm):
     """Nothing can be proved, so the failures are unconfirmed, and the log suspects the farm."""
+    farm.needs("tuner")
     device = await farm.add_device()
     async with farm.during(faults.Sick(), device):
         run = await farm.tune([good] * 3)
@@ -82,6 +87,7 @@ async def test_the_only_device_is_sick_from_the_start(farm):
 
 async def test_a_stretch_of_bad_candidates_comes_first(farm):
     """They wait for a reference, and are then blamed at their second try, one on each device."""
+    farm.needs("tuner")
     for _ in range(2):
         await farm.add_device()
     run = await farm.tune([raises] * 6 + [good])
@@ -92,6 +98,7 @@ async def test_a_stretch_of_bad_candidates_comes_first(farm):
 
 async def test_one_of_two_devices_is_slow_from_the_start(farm):
     """It is rested, and nothing that it measured is recorded."""
+    farm.needs("tuner")
     slow, fast = [await farm.add_device() for _ in range(2)]
     async with farm.during(faults.Slow(), slow):
         run = await farm.tune([brief(farm)] * 12)
@@ -102,6 +109,7 @@ async def test_one_of_two_devices_is_slow_from_the_start(farm):
 
 async def test_a_device_slows_down_and_recovers(farm):
     """What it measured since its last good reference is measured again, and it returns."""
+    farm.needs("tuner")
     slow, _ = [await farm.add_device() for _ in range(2)]
 
     def workload():
@@ -120,6 +128,7 @@ async def test_a_device_slows_down_and_recovers(farm):
 
 async def test_candidates_that_time_out_on_slow_devices_are_not_blamed(farm):
     """Both slow devices still measure the short reference within the limit."""
+    farm.needs("tuner")
     first, second, _ = [await farm.add_device() for _ in range(3)]
     limit_s = 2 * farm.limits.session_s
     workload = [brief(farm)] * 6 + [timed(limit_s / 4)] * 3
@@ -133,6 +142,7 @@ async def test_candidates_that_time_out_on_slow_devices_are_not_blamed(farm):
 
 async def test_the_whole_farm_slows_down(farm):
     """The tuner says so, and goes on."""
+    farm.needs("tuner")
     first, second = [await farm.add_device() for _ in range(2)]
     run = await farm.start_tuning([brief(farm)] * 16, shape=Shape(measurers=2, window=4))
     await run.wait(trials=4)

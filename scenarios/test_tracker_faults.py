@@ -1,11 +1,12 @@
 """The tracker goes away, and comes back empty."""
 
 from harness.api import UNLIMITED, faults
-from harness.faults.kernels import good, slow
+from harness.kernels.library import good, slow
 
 
 async def test_the_tracker_restarts(farm):
     """The running session goes on, the server registers again, and so does the tuner."""
+    farm.needs("tracker")
     device = await farm.add_device()
     limits = farm.limits
     run = await farm.start_tuning([slow(limits.session_s), good], limit_s=3 * limits.session_s)
@@ -26,6 +27,7 @@ async def test_the_tracker_starts_after_the_server(farm):
 
 async def test_the_tracker_is_down_for_a_long_time(farm):
     """The server never gives up, nor slows down."""
+    farm.needs("tracker")
     device = await farm.add_device()
     limits = farm.limits
     await (await farm.inject(faults.TrackerDown(), for_s=limits.outage_s)).wait()
@@ -34,6 +36,7 @@ async def test_the_tracker_is_down_for_a_long_time(farm):
 
 async def test_the_tracker_freezes(farm):
     """Nothing closes, so everyone must go by their own deadlines."""
+    farm.needs("tracker")
     await farm.add_device()
     await farm.inject(faults.TrackerFreeze(), for_s=farm.limits.notice_s)
     run = await farm.tune([good] * 3)
@@ -49,6 +52,7 @@ async def test_300_devices_connect_at_once(farm):
 
 async def test_a_higher_priority_goes_first(farm):
     """An earlier request with a lower one would take the device, and sit on its grant."""
+    farm.needs("tracker")
     device = await farm.add_device()
     async with farm.session(limit_s=UNLIMITED):
         await farm.inject(faults.QueuedClient(priority=0), device)

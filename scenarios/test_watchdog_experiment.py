@@ -3,7 +3,7 @@
 import pytest
 
 from harness.api import UNLIMITED, controls, events
-from harness.faults.kernels import good, hang, slow
+from harness.kernels.library import good, hang, slow
 
 WORKLOAD = [good] * 7 + [hang] + [good] * 4
 OUTCOMES = ["ok"] * 7 + ["timeout"] + ["ok"] * 4
@@ -16,7 +16,8 @@ async def test_kill_worker_ends_the_hang_and_the_server_goes_on(farm):
 
     assert run.outcomes == OUTCOMES
     assert len(set(device.server_pids)) == 1
-    assert len(set(device.match_keys)) == len(device.sessions)
+    if "tracker" in farm.target.capabilities:
+        assert len(set(device.match_keys)) == len(device.sessions)
     if "counter" in farm.target.capabilities:
         assert device.counters[:9] == [0, 1, 2, 3, 4, 5, 6, 7, 8]
 

@@ -11,6 +11,7 @@ _FEW_TRIES = 4
 
 @check(
     "blame is right",
+    needs="tuner",
     advice="Retry a trial whose device failed, and blame a candidate only after the device on "
     "which it failed has measured one that is known to be good.",
 )

@@ -8,19 +8,21 @@ from typing import Literal
 from msgspec import Struct
 
 from harness.history import History
-from harness.targets.description import Capability
+from harness.history.description import Capability
 
 Verdict = Literal["held", "violated", "inconclusive", "not applicable"]
 
 
 class Evidence(Struct, frozen=True):
+    """Something that was seen, with when and where."""
+
     t: float
     subject: str
     text: str
 
 
 class Violation(Evidence, frozen=True):
-    pass
+    """The history shows that this case went wrong."""
 
 
 class Doubt(Evidence, frozen=True):
@@ -33,6 +35,8 @@ Judge = Callable[[History], Iterable[Case]]
 
 
 class Finding(Struct, frozen=True):
+    """What one check made of one history."""
+
     check: str
     verdict: Verdict
     summary: str
@@ -44,6 +48,8 @@ class Finding(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Check:
+    """A named judge of histories. Calling it gives its Finding."""
+
     name: str
     judge: Judge
     advice: str = ""

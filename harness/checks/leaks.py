@@ -14,8 +14,8 @@ from harness.history.events import CensusTaken
     "the work folder.",
 )
 def nothing_leaks(history: History) -> Iterator[Case]:
-    for census in history.of(CensusTaken):
-        excess = census.found.exceeds(census.allowed)
+    for counted in history.of(CensusTaken):
+        excess = counted.found.exceeds(counted.allowed)
         left = ", ".join(f"{name}: {count}" for name, count in excess.items())
-        text = f"left behind {census.when}: {left}"
-        yield Violation(census.t, census.machine, text) if excess else HELD
+        text = f"left behind {counted.when}: {left}"
+        yield Violation(counted.t, counted.machine, text) if excess else HELD

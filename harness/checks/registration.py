@@ -17,7 +17,9 @@ def registers_again(history: History) -> Iterator[Case]:
         if wait.returned:
             yield HELD
             continue
-        if wait.port_is_open and not wait.is_listed:
+        if wait.complaint:
+            state = wait.complaint
+        elif wait.port_is_open and not wait.is_listed:
             state = "dead listener: its port is open, but it has left the tracker"
         elif wait.is_listed:
             state = "blocked, or a dead listener: the tracker lists it, but it gives no result"
@@ -34,6 +36,6 @@ def registers_again(history: History) -> Iterator[Case]:
     for device, sessions in history.sessions.items():
         seen = set()
         for session in sessions:
-            if session.match_key in seen:
+            if session.match_key and session.match_key in seen:
                 yield Violation(session.t, device, "the device offered a used match key again")
             seen.add(session.match_key)

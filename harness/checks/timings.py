@@ -10,6 +10,7 @@ _SLOW = 1.5
 
 @check(
     "timings are true",
+    needs="tuner",
     advice="Time one known candidate on every device from time to time, and measure again "
     "whatever a slow device has measured since it last kept pace.",
 )

@@ -16,6 +16,8 @@ from rpcstack.cli.terminal import run_command
 
 
 class _Group(click.Group):
+    """Turns wrong use in any command into one line and status 2."""
+
     def invoke(self, context: click.Context) -> object:
         try:
             return super().invoke(context)

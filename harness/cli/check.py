@@ -9,13 +9,15 @@ import click
 import trio
 
 from harness.cli.output import conclude, report_option, this_command
+from harness.drivers.tvm.survey import choose_artifact, count_devices
 from harness.errors import WrongUse
-from harness.preflight import preflight
+from harness.history.description import Limits
+from harness.report.terminal import printable
 from harness.report.verdicts import judge_targets
 from harness.results import Run
-from harness.targets.description import Limits
+from harness.runner.preflight import preflight
 from harness.targets.live import LiveTarget
-from rpcstack.cli.terminal import host_and_port, printable, seconds
+from rpcstack.cli.terminal import host_and_port, seconds
 from rpcstack.protocol.address import Address
 
 
@@ -49,8 +51,7 @@ def check(
         raise WrongUse(f"--cc: {error}") from None
     hang_s = math.ceil(2 * (session_limit + grace) + 1.5 * recover)
     limits = Limits(session_s=session_limit, grace_s=grace, recover_s=recover, hang_s=hang_s)
-    target = LiveTarget(tracker, key, limits, beat_folder)
-    count = trio.run(target.count_devices)
+    count = trio.run(count_devices, tracker, key)
     click.echo(
         f"This will hang and crash the {count} device(s) under {printable(key)} at {tracker}, one "
         f"at a time.\nEach hang ends by itself after {hang_s} s. A server that does not recover "
@@ -58,7 +59,8 @@ def check(
     )
     if not yes and not _consents():
         raise WrongUse("nothing was done; pass --yes to consent from a script")
-    trio.run(target.choose_kernels, compiler)
+    artifact = trio.run(choose_artifact, tracker, key, compiler, beat_folder, recover)
+    target = LiveTarget(tracker, key, limits, artifact, beat_folder)
 
     run = Run.begin(seed=0)
     with suppress(KeyboardInterrupt):

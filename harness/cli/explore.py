@@ -9,12 +9,20 @@ import click
 import msgspec
 from msgspec import structs
 
-from harness.cli.output import conclude, progress_bar, report_option, seed_option, this_command
+from harness.cli.output import (
+    conclude,
+    fault_option,
+    progress_bar,
+    report_option,
+    seed_option,
+    this_command,
+)
 from harness.explore import search
 from harness.explore.plan import Plan
+from harness.faults import Fault
+from harness.report.terminal import printable
 from harness.results import Run
-from harness.targets.lookup import find_target
-from rpcstack.cli.terminal import printable
+from harness.runner.lookup import find_target
 from rpcstack.server.policies import BUILT_IN
 
 
@@ -27,14 +35,19 @@ from rpcstack.server.policies import BUILT_IN
     default=list(BUILT_IN),
     help="A built-in policy, or module:Class. Repeatable.",
 )
+@fault_option
 @seed_option
 @report_option
-def explore(schedules: int, policies: tuple[str, ...], seed: int, folder: Path) -> int:
+def explore(
+    schedules: int, policies: tuple[str, ...], own_faults: tuple[str, ...], seed: int, folder: Path
+) -> int:
     """Hunt in simulation for a schedule of faults that breaks a check, and shrink it."""
     run = Run.begin(seed)
     with progress_bar("Exploring") as show:
         done = itertools.count(1)
-        found = search.explore(schedules, seed, policies, lambda: show(next(done) / schedules))
+        found = search.explore(
+            schedules, seed, policies, own_faults, lambda: show(next(done) / schedules)
+        )
     click.echo(f"Explored {found.schedules} schedules. Times that each was really hit:")
     for name, count in found.hits.items():
         click.echo(f"{count:>8}  {name}")
@@ -59,10 +72,10 @@ def replay(file: Path, target: str, folder: Path) -> int:
     plan, chosen = Plan.read(file), find_target(target)
     _tell(plan)
     run = Run.begin(plan.seed)
-    run.results, run.finished = [search.perform(plan, chosen, this_command())[0]], True
+    run.results, run.finished = [search.run_plan(plan, chosen, this_command())[0]], True
     return conclude(run, folder)
 
 
-def _tell(plan: Plan) -> None:
+def _tell(plan: Plan[Fault]) -> None:
     for step in plan.story():
         click.echo(printable(step))

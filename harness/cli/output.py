@@ -28,6 +28,13 @@ report_option = click.option(
     callback=_vet,
     help="Where the report goes.",
 )
+fault_option = click.option(
+    "--fault",
+    "own_faults",
+    multiple=True,
+    metavar="MODULE:CLASS",
+    help="A fault of your own, to draw beside the built-in ones. Repeatable.",
+)
 seed_option = click.option("--seed", type=int, default=0, help="Seeds all that is random.")
 
 

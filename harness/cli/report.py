@@ -8,9 +8,9 @@ import click
 from harness.cli.output import report_option
 from harness.errors import WrongUse
 from harness.report import write_reports
+from harness.report.terminal import printable
 from harness.report.verdicts import find_regressions
 from harness.results import FILE_NAME, Run
-from rpcstack.cli.terminal import printable
 
 _PATH = click.Path(exists=True, path_type=Path)
 

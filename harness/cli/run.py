@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 import pytest
 
-from harness.catalogue import catalogue_arguments
 from harness.cli.output import report_option, seed_option
 from harness.errors import WrongUse
+from harness.runner.catalogue import catalogue_arguments
 
 _STATUS: dict[int, int] = {
     pytest.ExitCode.OK: 0,
@@ -23,7 +23,7 @@ _STATUS: dict[int, int] = {
     "targets",
     multiple=True,
     metavar="NAME|FILE",
-    help="rpcstack, sim, tvm, rpcstack-tvm, tvm-cpp or a target file. Repeatable.  "
+    help="rpcstack, sim, tvm, rpcstack-tvm, tvm-cpp, process-pool or a target file. Repeatable.  "
     "[default: rpcstack and sim]",
 )
 @report_option

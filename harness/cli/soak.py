@@ -8,15 +8,23 @@ from pathlib import Path
 import click
 import msgspec
 
-from harness.cli.output import conclude, progress_bar, report_option, seed_option, this_command
+from harness.cli.output import (
+    conclude,
+    fault_option,
+    progress_bar,
+    report_option,
+    seed_option,
+    this_command,
+)
 from harness.errors import WrongUse
-from harness.explore.performance import CHECKS
+from harness.explore.menu import make_menu
+from harness.explore.plan_run import CHECKS
 from harness.explore.soak import Soak, drift
 from harness.farm.farm import Farm
 from harness.report.statistics import summarise
 from harness.results import Run
 from harness.runner import run_scenario
-from harness.targets.lookup import find_target
+from harness.runner.lookup import find_target
 
 HISTORY_FORMAT = 1
 
@@ -37,6 +45,7 @@ def hours(text: str) -> float:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write every event there, one JSON object a line.",
 )
+@fault_option
 @seed_option
 @report_option
 def soak(
@@ -45,6 +54,7 @@ def soak(
     target: str,
     policy: str | None,
     history: Path | None,
+    own_faults: tuple[str, ...],
     seed: int,
     folder: Path,
 ) -> int:
@@ -52,7 +62,7 @@ def soak(
     if history and not os.access(history.absolute().parent, os.W_OK):
         raise WrongUse(f"cannot write {history}: its folder is missing or read-only")
     farm, run = Farm(find_target(target), seed), Run.begin(seed)
-    night = Soak(farm, for_h * 3600, devices, policy)
+    night = Soak(farm, make_menu(farm.target, own_faults), for_h * 3600, devices, policy)
 
     def wind_up(*_: object) -> None:
         night.is_cut_short = True

@@ -19,6 +19,8 @@ _PLACES = ("labo-é", "实验室", "стенд", "δοκιμή")
 
 
 class FleetProvider(BaseProvider):
+    """Teaches Faker to make device keys and fleets."""
+
     def device_key(self, model: str) -> str:
         """Some have colons, as adb serials do, and some are not ASCII."""
         serial = f"192.0.2.{self.random_int(2, 254)}:5555"

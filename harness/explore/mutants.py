@@ -5,29 +5,31 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Generator
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import pytest
 
 import rpcstack
-from harness.catalogue import catalogue_arguments
 from harness.checks import STANDARD
-from harness.plugin import RESULT_ATTRIBUTE
 from harness.results import FILE_NAME, Result, Run
+from harness.runner.catalogue import catalogue_arguments
 
 _LONGEST_HUNT_S = 600
+_PLUGIN = "harness.plugin.stop_when_caught"
 
 
 class Edit(msgspec.Struct, frozen=True, array_like=True):
+    """A replacement of text that occurs once in one of the stack's files."""
+
     file: str
     old: str
     new: str
 
 
 class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One seeded defect."""
+
     name: str
     edits: list[Edit]
     # For a defect that only real processes show: the scenarios to try, as for `pytest -k`.
@@ -42,6 +44,8 @@ class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Catch(NamedTuple):
+    """The scenario and the checks that saw a seeded defect."""
+
     scenario: str
     checks: list[str]
 
@@ -60,7 +64,7 @@ def hunt(mutant: Mutant) -> Catch | None:
         # An exploration would spend minutes shrinking its catch.
         keywords = mutant.real or "not exploration"
         target = [f"--rpc-target={'rpcstack' if mutant.real else 'sim'}", "-k", keywords]
-        command = [sys.executable, "-m", "pytest", *catalogue_arguments(), *target, "-p", __name__]
+        command = [sys.executable, "-m", "pytest", *catalogue_arguments(), *target, "-p", _PLUGIN]
         search_path = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
         env = os.environ | {"PYTHONPATH": search_path}
         ran = subprocess.run(
@@ -70,23 +74,11 @@ def hunt(mutant: Mutant) -> Catch | None:
         if not saved.exists():
             raise RuntimeError(f"no scenario ran on '{mutant.name}':\n{ran.stdout}{ran.stderr}")
         results = Run.read(saved).results
-    return next(filter(None, map(_catch, results)), None)
+    return next(filter(None, map(find_catch, results)), None)
 
 
-def _catch(result: Result) -> Catch | None:
+def find_catch(result: Result) -> Catch | None:
     """A scenario's own assertion is no catch: a check must see the defect from outside."""
     names = {check.name for check in STANDARD}
     checks = [finding.check for finding in result.violations if finding.check in names]
     return Catch(result.scenario, checks) if checks else None
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """`hunt` loads this module into its pytest, for this hook."""
-    report = yield
-    result = getattr(report, RESULT_ATTRIBUTE, None)
-    if result and _catch(msgspec.json.decode(result, type=Result)):
-        item.session.shouldfail = "caught"
-    return report

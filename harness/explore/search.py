@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import get_args
 
 import hypothesis
 from hypothesis import strategies as st
 from msgspec import structs
 
-from harness import faults
 from harness.explore.fleets import make_fleet
-from harness.explore.performance import CHECKS, Performance
-from harness.explore.plan import FORMAT, MENU, Moment, Plan, Strike
+from harness.explore.menu import Menu, make_menu
+from harness.explore.plan import FORMAT, Moment, Plan, PlannedFault
+from harness.explore.plan_run import CHECKS, PlanRun
 from harness.farm.farm import Farm
-from harness.faults import kernels
+from harness.faults import Fault
+from harness.kernels import library as kernels
 from harness.results import Result
 from harness.runner import run_scenario
 from harness.simulation.target import Simulation
@@ -28,46 +29,50 @@ _DURATIONS_S = (1, 0, 0.1, 3, 5.9, 6.5, 8, 9.5, 10, 10.5, 12, 14, 20, 45, 100)
 
 
 @st.composite
-def plans(draw: st.DrawFn, policies: Sequence[str]) -> Plan:
+def plans(draw: st.DrawFn, policies: Sequence[str], menu: Menu) -> Plan[Fault]:
     policy = draw(st.sampled_from(policies))
     fleet = make_fleet(draw(st.integers(0, 999)), draw(st.integers(1, 4)))
     usual = st.sampled_from((kernels.good, kernels.hang, kernels.large_upload, _TIMED))
     kernel = usual | st.sampled_from(KERNELS)
     workload = draw(st.lists(kernel, min_size=1, max_size=10))
-    strike = st.builds(
-        Strike,
+    planned = st.builds(
+        PlannedFault,
         after_s=st.sampled_from((0, 0.5, 1, 2, 4, 8, 11, 15, 25)),
         moment=st.sampled_from(get_args(Moment)),
         device=st.integers(0, len(fleet) - 1),
-        fault=st.sampled_from(MENU),
+        fault=st.one_of([st.sampled_from(half) for half in menu.halves]),
         for_s=st.sampled_from(_DURATIONS_S),
     )
-    # A kill from outside is over before any reference, so two look like a kernel that crashes.
-    strikes = st.lists(strike, max_size=8).filter(
-        lambda drawn: sum(isinstance(one.fault, faults.KillJob) for one in drawn) < 2
-    )
-    return Plan(FORMAT, draw(st.integers(0, 999)), policy, fleet, workload, draw(strikes))
+    seed, schedule = draw(st.integers(0, 999)), draw(st.lists(planned, max_size=8).filter(_is_fair))
+    return Plan(FORMAT, seed, policy, fleet, workload, schedule, menu.own_names)
 
 
-def perform(plan: Plan, target: Target, command: str = "") -> tuple[Result, Counter[str]]:
+def _is_fair(schedule: list[PlannedFault[Fault]]) -> bool:
+    limited = [type(one.fault) for one in schedule if one.fault.once_per_plan]
+    return len(limited) == len(set(limited))
+
+
+def run_plan(plan: Plan[Fault], target: Target, command: str = "") -> tuple[Result, Counter[str]]:
     farm = Farm(target, plan.seed)
-    performance = Performance(farm, plan)
-    judged = run_scenario(farm, performance.run, CHECKS)
+    plan_run = PlanRun(farm, plan)
+    judged = run_scenario(farm, plan_run.run, CHECKS)
     farm.notes += plan.story()
-    return judged.result(farm, "replay", "A drawn plan.", command), performance.hits(judged.history)
+    return judged.result(farm, "replay", "A drawn plan.", command), plan_run.hits(judged.history)
 
 
-def _nothing_hit() -> Counter[str]:
-    names = [type(fault).__name__ for fault in MENU]
+def _nothing_hit(menu: Menu) -> Counter[str]:
+    names = [type(fault).__name__ for half in menu.halves for fault in half]
     names += [*get_args(Moment), *(kernel.name for kernel in KERNELS)]
     return Counter(dict.fromkeys(names, 0))
 
 
 @dataclass
 class Exploration:
+    """What a search has tried and found."""
+
+    hits: Counter[str]
     schedules: int = 0
-    hits: Counter[str] = field(default_factory=_nothing_hit)
-    failure: Plan | None = None  # Shrunk.
+    failure: Plan[Fault] | None = None  # Shrunk.
     result: Result | None = None  # Of the failure, or else of the last plan.
 
     def summary(self, command: str) -> Result:
@@ -83,14 +88,19 @@ class Exploration:
         )
 
 
-class _Found(Exception):
-    pass
+class _FailureFound(Exception):
+    """Tells Hypothesis to shrink the present plan."""
 
 
 def explore(
-    schedules: int, seed: int, policies: Sequence[str], on_plan: Callable[[], None] = lambda: None
+    schedules: int,
+    seed: int,
+    policies: Sequence[str],
+    own_faults: Sequence[str] = (),
+    on_plan: Callable[[], None] = lambda: None,
 ) -> Exploration:
-    found = Exploration()
+    menu = make_menu(Simulation.description, own_faults)
+    found = Exploration(_nothing_hit(menu))
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -103,9 +113,9 @@ def explore(
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(plans(policies))
-    def attempt(plan: Plan) -> None:
-        result, hits = perform(plan, Simulation())
+    @hypothesis.given(plans(policies, menu))
+    def attempt(plan: Plan[Fault]) -> None:
+        result, hits = run_plan(plan, Simulation())
         if not found.failure:
             found.schedules += 1
             found.hits.update(hits)
@@ -114,8 +124,8 @@ def explore(
         if result.outcome != "held":
             # Hypothesis runs the smallest failure last.
             found.failure, found.result = plan, result
-            raise _Found
+            raise _FailureFound
 
-    with suppress(_Found):
+    with suppress(_FailureFound):
         attempt()
     return found

@@ -7,17 +7,17 @@ from random import Random
 
 import trio
 
-from harness import faults
 from harness.checks.check import HELD, Case, Doubt, check
 from harness.explore.fleets import make_fleet
-from harness.explore.performance import inject_scaled
-from harness.explore.plan import MENU, SESSION_S
-from harness.farm.device import Device
+from harness.explore.menu import Menu
+from harness.explore.plan import SESSION_S
+from harness.explore.plan_run import inject_scaled
 from harness.farm.farm import Farm
-from harness.faults import kernels
 from harness.history import History
 from harness.history.events import TUNER, ProcessChanged, ProcessSampled
 from harness.kernels import Kernel, Step
+from harness.kernels import library as kernels
+from harness.targets.fleet import Device
 from rpcstack.tasks import background
 
 _BAD_KERNEL_CHANCE = 0.01
@@ -26,7 +26,10 @@ _MEAN_FAULT_S = 20
 
 @dataclass
 class Soak:
+    """Tunes on a drawn fleet for a time, while each device meets faults at its own rate."""
+
     farm: Farm
+    menu: Menu
     for_s: float
     size: int
     policy: str | None
@@ -45,7 +48,9 @@ class Soak:
 
         async with background(report_progress) as nursery:
             for device, profile in zip(devices, fleet, strict=True):
-                nursery.start_soon(_torment, farm, device, profile.faults_per_hour)
+                nursery.start_soon(
+                    _keep_injecting, farm, self.menu, device, profile.faults_per_hour
+                )
             keys = dict.fromkeys(device.key for device in devices)
             for tuning in [
                 await farm.start_tuning(self._work(key, began), key=key) for key in keys
@@ -72,15 +77,14 @@ def some_fault_fired(history: History) -> Iterator[Case]:
         yield Doubt(history.end, TUNER, "no fault struck in so short a run; give it more hours")
 
 
-async def _torment(farm: Farm, device: Device, faults_per_hour: float) -> None:
+async def _keep_injecting(farm: Farm, menu: Menu, device: Device, faults_per_hour: float) -> None:
     random = Random(f"{farm.seed} {device.name}")
-    menu = [fault for fault in MENU if set(fault.needs) <= set(farm.target.capabilities)]
     scale = farm.limits.session_s / SESSION_S
     while True:
         await trio.sleep(random.expovariate(faults_per_hour / 3600) * scale)
-        fault = random.choice(menu)
+        fault = random.choice(random.choice(menu.halves))
         for_s = random.expovariate(1 / _MEAN_FAULT_S)
-        if isinstance(fault, faults.Reboot | faults.PowerCut):
+        if fault.includes_boot:
             for_s += device.boot_s / scale
         with trio.CancelScope(shield=True):  # A fault that is half injected could not be healed.
             injection = await inject_scaled(farm, fault, device, for_s)

@@ -2,36 +2,31 @@
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from random import Random
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 import trio
 from msgspec import structs
 
 from harness.checks.check import Check
-from harness.errors import Stuck, Unsupported, WrongUse
-from harness.farm.books import Bookkeeper
-from harness.farm.clients import Clients
-from harness.farm.device import Device
-from harness.farm.healing import Healing
+from harness.drivers.async_driver import Grant
+from harness.errors import Stuck, WrongUse
 from harness.farm.injection import Injection
-from harness.farm.lookout import Lookout
-from harness.farm.stage import Stage
+from harness.farm.policies import choose_policy
+from harness.farm.running import RunningFarm
 from harness.farm.tuning import Tuning, TuningPlan
 from harness.farm.visit import Visit
 from harness.faults.device import Reboot
 from harness.faults.fault import Fault, vet
-from harness.history.events import Census, DeviceAdded, Event, JobEnded, Logged
+from harness.history.description import Capability
+from harness.history.events import Event, JobEnded, Logged
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from harness.targets.description import Capability
-from harness.targets.interface import Profile, Target
-from rpcstack.client import RpcError, Session
-from rpcstack.host import CannotStart
-from rpcstack.protocol.handshake import whole_limit
-from rpcstack.protocol.tracker import Grant
-from rpcstack.server.policies import BUILT_IN, Policy, find_policy
+from harness.targets.fleet import Device
+from harness.targets.interface import Profile, Target, Testbed
+from harness.targets.observer import Observer
+from rpcstack.server import Policy
 from rpcstack.tasks import background
 from rpcstack.tuner import Shape
 
@@ -40,7 +35,7 @@ UNLIMITED = math.inf
 
 
 class Farm:
-    """A tracker and its devices. Whatever a scenario does with them, all checks then judge."""
+    """The devices of one scenario. Whatever it does with them, all checks then judge."""
 
     def __init__(self, target: Target, seed: int = 0) -> None:
         self.target = target.description
@@ -52,37 +47,17 @@ class Farm:
         self.figures: dict[str, float] = {}
         self.notes: list[str] = []
         self._target = target
-        self._stage: Stage | None = None
-        self._tracker_at_rest: Census | None = None
-        self._injections: list[Injection] = []
-        self._tunings: list[Tuning] = []
+        self._running: RunningFarm | None = None
 
     # Setting up
 
     def needs(self, *capabilities: Capability) -> None:
         """Skip the scenario on a target that lacks any of these."""
-        for capability in capabilities:
-            if capability not in get_args(Capability):
-                known = ", ".join(get_args(Capability))
-                raise WrongUse(f"there is no capability {capability!r}; there are: {known}")
-            if capability not in self.target.capabilities:
-                raise Unsupported(f"{self.target.name} lacks the capability '{capability}'")
+        self.target.require(*capabilities)
 
-    async def start(self, *, ipv6: bool = False) -> Stage:
-        """Start the tracker. The first verb that needs it does so anyway."""
-        if not self._stage:
-            if ipv6:
-                self.needs("ipv6")
-            stage: Stage = await self._nursery.start(self._keep_site, ipv6)
-            self._stage, self._lookout = stage, Lookout(stage)
-            self._clients = Clients(stage, self.reboot)
-            if "start" in self.target.capabilities:
-                await self._lookout.boot_tracker()
-                self._tracker_at_rest = await self._lookout.count_tracker()
-                if not self.target.is_simulated:
-                    stage.nursery.start_soon(self._lookout.follow_usage)
-            stage.nursery.start_soon(self._lookout.follow_queues)
-        return self._stage
+    async def start(self, *, ipv6: bool = False) -> Testbed:
+        """Start the tracker, if there is one. The first verb that needs it does so anyway."""
+        return (await self._started(ipv6)).testbed
 
     async def add_device(
         self,
@@ -92,26 +67,11 @@ class Farm:
         profile: Profile = Profile(),
         wait: bool = True,
     ) -> Device:
-        """Start a server, and unless told not to, wait until it has registered."""
+        """Start a device, and unless told not to, wait until it serves."""
         self.needs("start")
-        policy, isolated = self._choose_policy(on_timeout)
-        stage = await self.start()
+        policy = choose_policy(self.target, on_timeout)
         profile = structs.replace(profile, key=key or profile.key)
-        name = f"{profile.model}-{len(stage.devices) + 1}"
-        machine = await stage.site.add_machine(name, policy, profile)
-        boot_s = profile.boot_s if self.target.is_simulated else None
-        device = Device(
-            name, profile.key, machine.first_address, boot_s or self.limits.boot_s, machine
-        )
-        stage.devices.append(device)
-        self.recorder.add(DeviceAdded(self.now, name, device.key, policy, isolated))
-        await machine.boot()
-        if not wait:  # What it holds at rest must still be noted.
-            stage.nursery.start_soon(self._lookout.await_listing, device, math.inf)
-        elif not await self._lookout.await_listing(device, self.limits.start_s):
-            problem = stage.books.obituary(name) or "did not register within limits.start_s"
-            raise WrongUse(f"the server command of {self.target.name} {problem}")
-        return device
+        return await (await self._started()).add_device(policy, profile, wait)
 
     # Work
 
@@ -126,65 +86,49 @@ class Farm:
         journal: bool = False,
     ) -> Tuning:
         """Tune in the background. By default there is one measurer for each device."""
-        stage = await self.start()
-        key = self._key(key)
-        measurers = max(1, sum(device.key == key for device in stage.devices))
-        shape = shape or Shape(measurers=measurers)
-        plan = TuningPlan(kernels, key, self._limit(limit_s), shape, jitter_s, journal)
-        self._tunings.append(tuning := Tuning(self._clients, plan))
-        stage.nursery.start_soon(tuning.run)
-        return tuning
+        if shape or journal:
+            self.needs("tuner")
+        running = await self._started()
+        key, limit_s = self._key(key), running.driver.limit_as_sent(self._limit(limit_s))
+        shape = shape or Shape(measurers=max(1, len(running.fleet.under(key))))
+        return running.start_tuning(TuningPlan(kernels, key, limit_s, shape, journal, jitter_s))
 
     async def tune(
         self, kernels: Iterable[Kernel], *, key: str | None = None, limit_s: float | None = None
     ) -> Tuning:
         return await (await self.start_tuning(kernels, key=key, limit_s=limit_s)).wait()
 
-    async def take_grant(self, key: str | None = None) -> Grant:
-        stage = await self.start()
-        with self._clients.devices(self._key(key), None) as devices:
-            async with stage.bounded("no device was granted", self.limits.recover_s):
-                return await devices.request()
+    async def attempt(
+        self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
+    ) -> JobEnded:
+        """Run one kernel once, and return what the client got."""
+        async with self._visit(key, limit_s, None) as visit:
+            return await visit.run(kernel)
 
     @asynccontextmanager
     async def session(
         self, *, key: str | None = None, limit_s: float | None = None, grant: Grant | None = None
     ) -> AsyncIterator[Visit]:
         """One session, with no tuner and no retry."""
-        stage = await self.start()
-        with self._clients.devices(self._key(key), self._limit(limit_s)) as devices:
-            async with stage.bounded("no session could be opened", self.limits.recover_s):
-                try:
-                    session = await (
-                        Session.open(devices.host, grant, devices.limit_s, stage.patience)
-                        if grant
-                        else devices.open()
-                    )
-                except RpcError as error:
-                    raise stage.stuck(f"a grant was void: {error}") from None
-        with Visit(self._clients, session, devices.key) as visit:
+        self.needs("sessions")
+        async with self._visit(key, limit_s, grant) as visit:
             yield visit
 
-    async def attempt(
-        self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
-    ) -> JobEnded:
-        """Run one kernel once, and return what the client got."""
-        async with self.session(key=key, limit_s=limit_s) as session:
-            return await session.run(kernel)
+    async def take_grant(self, key: str | None = None) -> Grant:
+        self.needs("tracker")
+        running = await self._started()
+        async with running.waits.bounded("no device was granted", self.limits.recover_s):
+            return await running.driver.tracker.take_grant(self._key(key))
 
     # Faults
 
     async def inject(
         self, fault: Fault, device: Device | None = None, *, for_s: float | None = None
     ) -> Injection:
-        """Return once the fault has struck. It lasts `for_s`, or until it is healed."""
+        """Return once the fault has done its harm. It lasts `for_s`, or until it is healed."""
         vet(fault)
         self.needs(*fault.needs)
-        stage = await self.start()
-        injection = Injection(fault, device, for_s)
-        await stage.nursery.start(injection.run, self._clients, self._lookout)
-        self._injections.append(injection)
-        return injection
+        return await (await self._started()).inject(fault, device, for_s)
 
     @asynccontextmanager
     async def during(self, fault: Fault, device: Device | None = None) -> AsyncIterator[None]:
@@ -208,22 +152,22 @@ class Farm:
         within_s: float | None = None,
     ) -> None:
         """Wait for these figures. If they do not come, "queue is true" is violated."""
-        await self.start()
-        figures, within_s = (total, free, pending), within_s or self.limits.notice_s
-        if not (await self._lookout.await_queue(self._key(key), figures, within_s)).is_met:
+        self.needs("tracker")
+        service, within_s = (await self._started()).service, within_s or self.limits.notice_s
+        if not await service.await_queue(self._key(key), (total, free, pending), within_s):
             raise Stuck("the queue never read as expected")
 
     async def expect_registration(self, device: Device, *, within_s: float | None = None) -> None:
-        """Wait until the tracker lists it. If it does not, "registers again" is violated."""
-        began = self.now
-        listed = await self._lookout.await_listing(device, within_s or self.limits.recover_s)
-        await self._lookout.record_return(device, listed, self.now - began)
-        if not listed:
+        """Wait until it would be given jobs. If it is not, "registers again" is violated."""
+        service, began = (await self._started()).service, self.now
+        is_serving = await service.await_serving(device, within_s or self.limits.recover_s)
+        await service.record_return(device, is_serving, self.now - began)
+        if not is_serving:
             raise Stuck(f"{device.name} did not register")
 
     async def until_running(self, device: Device) -> int | None:
         """Wait until a kernel is running there, and return the number of its job."""
-        return await self._clients.until_running(device)
+        return await (await self._started()).jobs.until_running(device)
 
     async def until(
         self, kind: type[E], matches: Callable[[E], bool], *, within_s: float | None = None
@@ -238,6 +182,7 @@ class Farm:
 
     async def until_logged(self, kind: type[object]) -> str:
         """The first line of this kind that the stack logs. See `rpcstack.events`."""
+        self.needs("tuner")
         return str((await self.until(Logged, lambda line: isinstance(line.entry, kind))).entry)
 
     @property
@@ -265,48 +210,43 @@ class Farm:
             yield
 
     async def heal(self) -> None:
-        if not self._stage:
-            return
-        for tuning in self._tunings:  # Its kernels may still bring faults about.
-            await self._stop_faults()
-            with suppress(Stuck):
-                await tuning.wait()
-        await self._stop_faults()
-        await Healing(self._clients, self._lookout, self._tracker_at_rest).prove()
-        if "start" in self.target.capabilities:
-            self._lookout.sample_usage()
+        if self._running:
+            await self._running.heal()
 
-    async def _stop_faults(self) -> None:
-        while self._injections:
-            await self._injections.pop().heal()
+    async def _started(self, ipv6: bool = False) -> RunningFarm:
+        if not self._running:
+            if ipv6:
+                self.needs("ipv6")
+            running: RunningFarm = await self._nursery.start(self._keep_running, ipv6)
+            self._running = running
+            await running.start()
+        return self._running
 
-    async def _keep_site(self, ipv6: bool, task_status: trio.TaskStatus[Stage]) -> None:
-        books = Bookkeeper(self.recorder)
-        async with self._target.open_site(books, self.seed, ipv6) as site, background() as nursery:
-            random = Random(f"{self.seed} stage")
-            task_status.started(Stage(self.target, site, self.recorder, books, nursery, random))
+    async def _keep_running(self, ipv6: bool, task_status: trio.TaskStatus[RunningFarm]) -> None:
+        observer, random = Observer(self.recorder), Random(f"{self.seed} farm")
+        async with (
+            self._target.open_testbed(observer, self.seed, ipv6) as testbed,
+            background() as nursery,
+        ):
+            task_status.started(
+                RunningFarm(self.target, testbed, observer, self.recorder, nursery, random)
+            )
             await trio.sleep_forever()
 
+    @asynccontextmanager
+    async def _visit(
+        self, key: str | None, limit_s: float | None, grant: Grant | None
+    ) -> AsyncIterator[Visit]:
+        running = await self._started()
+        limit_s = running.driver.limit_as_sent(self._limit(limit_s))
+        async with running.visit(self._key(key), limit_s, grant) as visit:
+            yield visit
+
     def _key(self, key: str | None) -> str:
-        devices = self._stage.devices if self._stage else []
-        if not key and not devices:
+        keys = self._running.fleet.keys if self._running else []
+        if not key and not keys:
             raise WrongUse("this scenario has no device yet; call farm.add_device, or name a key")
-        return key or devices[0].key
+        return key or keys[0]
 
-    def _limit(self, limit_s: float | None) -> float | None:
-        return whole_limit(limit_s or self.limits.session_s)
-
-    def _choose_policy(self, policy: str | type[Policy] | None) -> tuple[str, bool | None]:
-        if isinstance(policy, type):
-            policy = f"{policy.__module__}:{policy.__qualname__}"
-        policy = policy or self.target.policies[0]
-        if policy in self.target.policies:
-            return policy, BUILT_IN[policy].isolated if policy in BUILT_IN else None
-        if policy in BUILT_IN:
-            raise Unsupported(f"{self.target.name} has no policy '{policy}'")
-        try:
-            isolated = find_policy(policy).isolated
-        except CannotStart as error:
-            raise WrongUse(str(error)) from None
-        self.needs("launcher")
-        return policy, isolated
+    def _limit(self, limit_s: float | None) -> float:
+        return limit_s or self.limits.session_s

@@ -1,19 +1,26 @@
 """One fault in progress."""
 
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
 
 from harness.errors import Stuck
-from harness.farm.clients import Clients
-from harness.farm.device import Device
-from harness.farm.lookout import Lookout
-from harness.faults.fault import Fault, Scene
+from harness.farm.scene import FarmScene
+from harness.farm.waits import Waits
+from harness.faults.fault import Fault
 from harness.history.events import FaultBegan, FaultEnded
+from harness.history.recorder import Recorder
+from harness.targets.fleet import Device
+
+# From a fault's number, its device and its way to hold.
+SceneMaker = Callable[[int, Device | None, Callable[[], Awaitable[None]]], FarmScene]
 
 
 class Injection:
+    """Runs one fault from its harm to its healing, and records both."""
+
     def __init__(self, fault: Fault, device: Device | None, for_s: float | None) -> None:
         self._fault = fault
         self._device = device
@@ -31,40 +38,32 @@ class Injection:
         await self._healed.wait()
 
     async def run(
-        self, clients: Clients, lookout: Lookout, task_status: trio.TaskStatus[None]
+        self,
+        make_scene: SceneMaker,
+        waits: Waits,
+        recorder: Recorder,
+        task_status: trio.TaskStatus[None],
     ) -> None:
-        stage, fault = clients.stage, self._fault
-        recorder, number = stage.recorder, next(stage.numbers)
-        has_struck = False
-
-        def excuse(for_s: float) -> None:
-            stage.excused_until = max(stage.excused_until, trio.current_time() + for_s)
+        fault, number = self._fault, next(recorder.numbers)
+        is_holding = False
 
         async def hold() -> None:
-            nonlocal has_struck
-            has_struck = True
+            nonlocal is_holding
+            is_holding = True
             task_status.started()
-            excuse(self._for_s or 0)
+            waits.excuse(self._for_s or 0)
             with trio.move_on_after(math.inf if self._for_s is None else self._for_s):
                 await self._healing.wait()
 
         subject = self._device.name if self._device else fault.subject
-        recorder.add(
-            FaultBegan(
-                recorder.now(),
-                number,
-                str(fault),
-                subject,
-                fault.disturbs_sessions,
-                fault.stops_clock,
-            )
-        )
-        scene = Scene(clients, lookout, self._device, hold)
+        effects = fault.disturbs_sessions, fault.stops_clock
+        recorder.add(FaultBegan(recorder.now(), number, str(fault), subject, *effects))
+        scene = make_scene(number, self._device, hold)
         with suppress(Stuck):  # It is in the history.
             await fault.strike(scene)
         self.evidence = scene.evidence
         recorder.add(FaultEnded(recorder.now(), number, scene.evidence))
-        excuse(0)
+        waits.excuse(0)
         self._healed.set()
-        if not has_struck:
+        if not is_holding:
             task_status.started()

@@ -1,47 +1,58 @@
-"""One run of the stack's own tuner over a list of kernels."""
+"""One batch of kernels, from a scenario through a driver, with each trial recorded."""
 
 import itertools
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import trio
 
+from harness.drivers.async_driver import AsyncDriver, Batch, Candidate, Session
+from harness.drivers.call import Measurement
 from harness.errors import Stuck
-from harness.farm.clients import Clients
-from harness.farm.visit import Measurement, Visit
+from harness.farm.visit import Visit
+from harness.farm.waits import Waits
 from harness.history.events import TrialRecorded, TrialSubmitted, TunerKilled
+from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from rpcstack.client import Session
-from rpcstack.tuner import Journal, RetryPolicy, Shape, Trial, is_reference, tune
+from rpcstack.tuner import RetryPolicy, Shape, Trial
 
 _MOST_TRIES = RetryPolicy().strikes + RetryPolicy().losses
 
 
 class TuningPlan(NamedTuple):
+    """What a scenario asked to be tuned, and how."""
+
     kernels: Iterable[Kernel]
     key: str
     limit_s: float | None
-    shape: Shape
-    jitter_s: float  # The longest random delay before each build and each record.
-    has_journal: bool
-
-
-class _Candidate(NamedTuple):
-    number: int
-    kernel: Kernel
+    shape: Shape = Shape()
+    has_journal: bool = False
+    jitter_s: float = 0  # The longest random delay before each build and each record.
 
 
 class Tuning:
-    def __init__(self, clients: Clients, plan: TuningPlan) -> None:
+    """A batch in progress, and the trials that it has finished."""
+
+    def __init__(
+        self,
+        plan: TuningPlan,
+        visit: Callable[[Session], Visit],
+        waits: Waits,
+        recorder: Recorder,
+        random: Random,
+    ) -> None:
         self.trials: list[Trial[Measurement]] = []
-        self._clients = clients
-        self._stage = clients.stage
         self._plan = plan
-        self._run = next(self._stage.numbers)
+        self._visit = visit
+        self._waits = waits
+        self._recorder = recorder
+        self._random = random
+        self._run = next(recorder.numbers)
         self._submitted = 0
         self._tries: Counter[int] = Counter()
         self._life = trio.CancelScope()
@@ -63,40 +74,33 @@ class Tuning:
 
     def kill(self) -> None:
         """Stop the tuner dead, and start it again on the same candidates and journal."""
-        recorder = self._stage.recorder
-        recorder.add(TunerKilled(recorder.now(), self._run))
+        self._recorder.add(TunerKilled(self._recorder.now(), self._run))
         self.trials = []
         self._life.cancel()
 
-    async def run(self) -> None:
-        limits = self._stage.limits
+    async def run(self, driver: AsyncDriver) -> None:
+        limits = self._waits.limits
         bound_s = (self._plan.limit_s or 0) + limits.grace_s + limits.slack_s + limits.recover_s
         try:
-            async with self._stage.bounded("tuning made no progress", bound_s) as self._progress:
-                await self._tune_until_done()
+            async with self._waits.bounded("tuning made no progress", bound_s) as self._progress:
+                await self._tune_until_done(driver)
         except Stuck as stuck:
             self._stuck = stuck
         self._is_over = True
         self._announce()
 
-    async def _tune_until_done(self) -> None:
-        plan = self._plan
+    async def _tune_until_done(self, driver: AsyncDriver) -> None:
+        plan, steps = self._plan, (self._build, self._measure, self._record)
         with ExitStack() as stack:
             journal = None
             if plan.has_journal:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rpcharness-"))
-                journal = Journal(Path(folder, "journal"), Measurement)
+                journal = Path(folder, "journal")
             while True:
-                with self._life, self._clients.devices(plan.key, plan.limit_s) as devices:
-                    await tune(
-                        devices,
-                        map(self._submit, itertools.count(), plan.kernels),
-                        self._build,
-                        self._measure,
-                        record=self._record,
-                        shape=plan.shape,
-                        journal=journal,
-                        seconds=lambda value: value.seconds if value.is_nominal else None,
+                candidates = map(self._submit, itertools.count(), plan.kernels)
+                with self._life:
+                    await driver.tune(
+                        Batch(plan.key, plan.limit_s, plan.shape, journal, candidates, *steps)
                     )
                     return
                 self._life = trio.CancelScope()
@@ -105,44 +109,46 @@ class Tuning:
         """Different for every trial, so that an answer shows whose it is."""
         return self._run * 10_000_000 + index
 
-    def _submit(self, index: int, kernel: Kernel) -> _Candidate:
+    def _submit(self, index: int, kernel: Kernel) -> Candidate:
         if index == self._submitted:
             self._submitted += 1
-            recorder, answer = self._stage.recorder, kernel.answer(self._seed(index))
+            recorder, answer = self._recorder, kernel.answer(self._seed(index))
             fate = kernel.fate_under(self._plan.limit_s)
             recorder.add(
                 TrialSubmitted(
                     recorder.now(), self._run, index, kernel.name, fate, answer, kernel.nominal_s
                 )
             )
-        return _Candidate(index, kernel)
+        return Candidate(index, kernel)
 
-    async def _build(self, candidate: _Candidate) -> _Candidate:
+    async def _build(self, candidate: Candidate) -> Candidate:
         await self._dawdle()
         return candidate
 
-    async def _measure(self, session: Session, candidate: _Candidate) -> Measurement:
+    async def _measure(
+        self, session: Session, candidate: Candidate, is_reference: bool
+    ) -> Measurement:
         index, kernel = candidate
         seed, trial = self._seed(index), (self._run, index)
-        with Visit(self._clients, session, self._plan.key) as visit:
-            if is_reference():
+        with self._visit(session) as visit:
+            if is_reference:
                 return await visit.measure(kernel, seed, reference=trial)
             self._tries[index] += 1
             if self._tries[index] <= _MOST_TRIES:  # Retrying for ever is not progress.
                 self._progress()
             # Each reboot excuses a wait, so the bound on progress would never end this.
             elif kernel.reboots and self._tries[index] > 10 * _MOST_TRIES:
-                raise self._stage.stuck(f"trial {index} goes on rebooting devices")
+                raise self._waits.stuck(f"trial {index} goes on rebooting devices")
             return await visit.measure(kernel, seed, trial=trial)
 
     async def _record(self, trial: Trial[Measurement]) -> None:
         await self._dawdle()
         if self._life.cancel_called:  # A dead tuner records nothing.
             return
-        recorder, value = self._stage.recorder, trial.value
-        recorder.add(
+        value = trial.value
+        self._recorder.add(
             TrialRecorded(
-                recorder.now(),
+                self._recorder.now(),
                 self._run,
                 trial.index,
                 trial.outcome,
@@ -158,7 +164,7 @@ class Tuning:
 
     async def _dawdle(self) -> None:
         if self._plan.jitter_s:
-            await trio.sleep(self._stage.random.uniform(0, self._plan.jitter_s))
+            await trio.sleep(self._random.uniform(0, self._plan.jitter_s))
 
     def _announce(self) -> None:
         self._changed.set()

@@ -1,61 +1,31 @@
-"""Each fault, defined once for every target."""
+"""The built-in faults. A class in any module here is known to scenarios, plans and soaks."""
 
-from harness.faults.clients import NeverReads, QueuedClient, UnusedGrant
-from harness.faults.device import (
-    DiskFull,
-    FailingStart,
-    Freeze,
-    KillJob,
-    KillLauncher,
-    KillServer,
-    PortTaken,
-    PowerCut,
-    Reboot,
-    ResetsOnExit,
-)
-from harness.faults.fault import Fault, Scene
-from harness.faults.host import CleanTemporary, KillHelper, LogNotRead, OutOfMemory
-from harness.faults.network import DeadConnection, Delay, Partition, Rechunk, Reset, SlowLink
-from harness.faults.peers import BadFrame, BadGreeting, PortMonitor, SilentPeer
-from harness.faults.sickness import Sick, Slow
-from harness.faults.stubs import Crowd, RepeatedOffer, UnreachableDevice
-from harness.faults.tracker import TrackerDown, TrackerFreeze
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "BadFrame",
-    "BadGreeting",
-    "CleanTemporary",
-    "Crowd",
-    "DeadConnection",
-    "Delay",
-    "DiskFull",
-    "FailingStart",
-    "Fault",
-    "Freeze",
-    "KillHelper",
-    "KillJob",
-    "KillLauncher",
-    "KillServer",
-    "LogNotRead",
-    "NeverReads",
-    "OutOfMemory",
-    "Partition",
-    "PortMonitor",
-    "PortTaken",
-    "PowerCut",
-    "QueuedClient",
-    "Reboot",
-    "Rechunk",
-    "RepeatedOffer",
-    "Reset",
-    "ResetsOnExit",
-    "Scene",
-    "Sick",
-    "SilentPeer",
-    "Slow",
-    "SlowLink",
-    "TrackerDown",
-    "TrackerFreeze",
-    "UnreachableDevice",
-    "UnusedGrant",
-]
+from harness.faults.fault import Fault as Fault
+from harness.faults.scene import Scene as Scene
+
+if TYPE_CHECKING:  # A type checker cannot follow what comes below.
+    from harness.faults.clients import *
+    from harness.faults.device import *
+    from harness.faults.host import *
+    from harness.faults.network import *
+    from harness.faults.peers import *
+    from harness.faults.sickness import *
+    from harness.faults.stubs import *
+    from harness.faults.tracker import *
+
+
+def _discover() -> dict[str, type[Fault]]:
+    found = {}
+    for entry in pkgutil.iter_modules(__path__):
+        for name, value in vars(importlib.import_module(f"{__name__}.{entry.name}")).items():
+            if isinstance(value, type) and issubclass(value, Fault) and value is not Fault:
+                found[name] = value
+    return {name: fault for name, fault in found.items() if not name.startswith("_")}
+
+
+BUILT_IN = _discover()
+globals().update(BUILT_IN)

@@ -4,20 +4,22 @@ from contextlib import ExitStack, closing, suppress
 from signal import Signals
 from typing import ClassVar, Literal
 
-from harness.faults.fault import Fault, Scene
-from harness.history.events import Census, JobBegan, Logged
-from harness.targets.description import Capability
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
+from harness.history.events import JobBegan, Logged
 from harness.targets.interface import Sabotage
 from harness.targets.link import BOTH, Impairment
-from rpcstack.events import ServerEnded
 from rpcstack.tasks import background
 
 
 def _is_server_end(line: Logged, scene: Scene) -> bool:
-    return line.source == scene.device.name and isinstance(line.entry, ServerEnded)
+    return line.source == scene.device.name and line.tag == "ServerEnded"
 
 
 class _DeviceFault(Fault, frozen=True):
+    """A fault in a device's processes, which may cost it a session."""
+
     needs: ClassVar[tuple[Capability, ...]] = ("local",)
     disturbs_sessions: ClassVar[bool] = True
 
@@ -26,6 +28,7 @@ class Reboot(_DeviceFault, frozen=True):
     """Every process ends, and its connections close cleanly."""
 
     needs: ClassVar[tuple[Capability, ...]] = ("reboot",)
+    includes_boot: ClassVar[bool] = True
 
     async def strike(self, scene: Scene) -> None:
         count = await scene.device.machine.halt()
@@ -44,9 +47,9 @@ class ResetsOnExit(Fault, frozen=True):
     async def strike(self, scene: Scene) -> None:
         async def lie_in_wait() -> None:
             while True:
-                await scene.stage.recorder.next(Logged, lambda line: _is_server_end(line, scene))
-                if scene.stage.random.random() < self.chance:
-                    scene.stage.nursery.start_soon(scene.clients.reboot, scene.device)
+                await scene.next_event(Logged, lambda line: _is_server_end(line, scene))
+                if scene.random.random() < self.chance:
+                    scene.reboot_device()
 
         async with background(lie_in_wait):
             scene.fired(True, "it lay in wait; each reset is a fault of its own")
@@ -56,7 +59,8 @@ class ResetsOnExit(Fault, frozen=True):
 class PowerCut(_DeviceFault, frozen=True):
     """A reboot of which no peer is ever told."""
 
-    needs: ClassVar[tuple[Capability, ...]] = ("reboot",)
+    needs: ClassVar[tuple[Capability, ...]] = ("reboot", "links")
+    includes_boot: ClassVar[bool] = True
 
     async def strike(self, scene: Scene) -> None:
         machine, dead = scene.device.machine, Impairment(blocked=BOTH)
@@ -71,6 +75,8 @@ class PowerCut(_DeviceFault, frozen=True):
 
 
 class Freeze(_DeviceFault, frozen=True):
+    """Every process of the device stops, and its connections stay open."""
+
     stops_clock: ClassVar[bool] = True
 
     async def strike(self, scene: Scene) -> None:
@@ -86,10 +92,10 @@ class KillLauncher(_DeviceFault, frozen=True):
     signal: Literal["SIGTERM", "SIGKILL"] = "SIGKILL"
 
     async def strike(self, scene: Scene) -> None:
-        name, machine = scene.device.name, scene.device.machine
-        pid = scene.stage.books.top_pids[name]
-        scene.fired(machine.signal(pid, Signals[self.signal]), f"signalled process {pid}")
-        await scene.lookout.await_census(name, machine, Census(), f"after {self.signal}")
+        machine = scene.device.machine
+        pid = machine.top_pid
+        scene.fired(pid and machine.signal(pid, Signals[self.signal]), f"signalled process {pid}")
+        await scene.expect_nothing_left(f"after {self.signal}")
         await scene.hold()
         await machine.halt()
         await machine.boot()
@@ -108,6 +114,8 @@ class KillServer(_DeviceFault, frozen=True):
 class KillJob(_DeviceFault, frozen=True):
     """A signal to whatever runs the present job, through no fault of its kernel."""
 
+    # A kill from outside is over before any reference, so two look like a kernel that crashes.
+    once_per_plan: ClassVar[bool] = True
     signal: Literal["SIGSEGV", "SIGKILL"] = "SIGKILL"
 
     async def strike(self, scene: Scene) -> None:
@@ -118,6 +126,8 @@ class KillJob(_DeviceFault, frozen=True):
 
 class DiskFull(_DeviceFault, frozen=True):
     """No file can grow past 256 KiB."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("local", "sessions")
 
     async def strike(self, scene: Scene) -> None:
         count = scene.device.machine.limit_files(room := 1 << 18)
@@ -147,6 +157,8 @@ class FailingStart(_DeviceFault, frozen=True):
 
 class PortTaken(_DeviceFault, frozen=True):
     """The device reboots to find another program on its first port."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("local", "tracker")
 
     async def strike(self, scene: Scene) -> None:
         machine = scene.device.machine

@@ -1,66 +1,21 @@
-"""What a fault is."""
+"""What a fault is. Its class says all that scenarios, plans and soaks must know of it."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self
 
 import msgspec
 from msgspec import Struct, structs
 
 from harness.errors import WrongUse
-from harness.farm.clients import Clients
-from harness.farm.device import Device
-from harness.farm.lookout import Lookout
-from harness.history.events import TRACKER, Event
-from harness.targets.description import Capability
-from rpcstack.client import TrackerClient
-
-E = TypeVar("E", bound=Event)
-
-
-class Scene:
-    """Where a fault strikes."""
-
-    def __init__(
-        self,
-        clients: Clients,
-        lookout: Lookout,
-        device: Device | None,
-        hold: Callable[[], Awaitable[None]],
-    ) -> None:
-        self.clients = clients
-        self.lookout = lookout
-        self.stage = clients.stage
-        self.site = clients.stage.site
-        self.limits = clients.stage.limits
-        self.hold = hold  # Await it once the fault has struck. It returns when it is time to heal.
-        self.evidence: str | None = None
-        self._device = device
-        self._first_event = len(clients.stage.recorder.events)
-
-    @property
-    def device(self) -> Device:
-        if not self._device:
-            raise WrongUse("this fault needs a device: pass one to farm.inject or farm.during")
-        return self._device
-
-    def fired(self, proof: object, evidence: str) -> None:
-        """Without a true proof, the scenario is inconclusive."""
-        if proof:
-            self.evidence = evidence
-
-    def since_it_began(self, kind: type[E]) -> list[E]:
-        events = self.stage.recorder.events[self._first_event :]
-        return [event for event in events if isinstance(event, kind)]
-
-    async def connect_to_tracker(self) -> TrackerClient:
-        site = self.site
-        return await TrackerClient.connect(site.host, site.tracker_address, self.limits.notice_s)
+from harness.faults.scene import Scene
+from harness.history.description import Capability
+from harness.history.events import TRACKER
 
 
 class Fault(Struct, frozen=True, tag=True, tag_field="fault", forbid_unknown_fields=True):
-    """Subclass it, with its settings as fields, and define `strike`."""
+    """One way to hurt a farm. Subclass it, with its settings as fields, and define `strike`."""
 
     needs: ClassVar[tuple[Capability, ...]] = ("start",)
     subject: ClassVar[str] = TRACKER  # Its lane in the report, when it is given no device.
@@ -68,9 +23,23 @@ class Fault(Struct, frozen=True, tag=True, tag_field="fault", forbid_unknown_fie
     disturbs_sessions: ClassVar[bool] = False
     stops_clock: ClassVar[bool] = False
 
+    # For plans and soaks, which draw faults at random.
+    takes_device: ClassVar[bool] = True
+    includes_boot: ClassVar[bool] = False  # So in a soak it lasts at least as long as one.
+    once_per_plan: ClassVar[bool] = False
+
     async def strike(self, scene: Scene) -> None:
         """Do the harm, call `scene.fired`, await `scene.hold()` if it lasts, and undo it."""
         raise NotImplementedError
+
+    @classmethod
+    def examples(cls) -> Sequence["Fault"]:
+        """What `explore` and `soak` draw from: by default the fault as it comes, if it can."""
+        return [] if any(field.required for field in structs.fields(cls)) else [cls()]
+
+    def scaled(self, factor: float) -> Self:
+        """For a target whose times are this many times the simulation's."""
+        return self
 
     def __str__(self) -> str:
         words = re.sub(r"(?<=.)([A-Z])", r" \1", type(self).__name__).lower()

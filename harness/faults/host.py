@@ -1,16 +1,20 @@
 """What a careless host does to a server. Each touches only what the harness itself started."""
 
+from collections.abc import Sequence
 from signal import Signals
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from harness.faults.fault import Fault, Scene
-from harness.targets.description import Capability
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
 from harness.targets.process.device import ProcessDevice
 
 
 class _HostFault(Fault, frozen=True):
+    """A fault that only real processes can suffer."""
+
     needs: ClassVar[tuple[Capability, ...]] = ("processes",)
 
     def _machine(self, scene: Scene) -> ProcessDevice:
@@ -22,6 +26,10 @@ class OutOfMemory(_HostFault, frozen=True):
     """SIGKILL to the process that Linux would choose, as when a job fills a tmpfs."""
 
     disturbs_sessions: ClassVar[bool] = True
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return []  # With no job running, any process is a fair choice, and none may restart it.
 
     async def strike(self, scene: Scene) -> None:
         machine = self._machine(scene)
@@ -47,6 +55,10 @@ class KillHelper(_HostFault, frozen=True):
 class CleanTemporary(_HostFault, frozen=True):
     """All the device's temporary files are deleted, as systemd-tmpfiles does with old ones."""
 
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return []  # A real cleaner spares the fresh files of a session, and this one would not.
+
     async def strike(self, scene: Scene) -> None:
         count = self._machine(scene).clean_temporary()
         scene.fired(count, f"emptied the temporary folder, of {count} entries")
@@ -54,6 +66,8 @@ class CleanTemporary(_HostFault, frozen=True):
 
 class LogNotRead(_HostFault, frozen=True):
     """Nobody reads the pipe that is the server's standard output and error."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("processes", "log")
 
     async def strike(self, scene: Scene) -> None:
         tree = self._machine(scene).tree

@@ -1,13 +1,28 @@
 """Faults in a device's link to its tracker, or to its clients."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import ClassVar, Literal, Self, get_args
 
-from harness.faults.fault import Fault, Scene
+from msgspec import structs
+
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
 from harness.targets.link import BOTH, Impairment, Link
+
+FarEnd = Literal["tracker", "clients"]
+Way = Literal["both", "from device", "to device"]
 
 
 class _LinkFault(Fault, frozen=True):
-    to: Literal["tracker", "clients"]
+    """A fault in one of a device's two links."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "links")
+    to: FarEnd
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(to) for to in get_args(FarEnd)]
 
     @property
     def disturbs_sessions(self) -> bool:  # type: ignore[override]
@@ -26,9 +41,16 @@ class _LinkFault(Fault, frozen=True):
 
 
 class Partition(_LinkFault, frozen=True):
-    """Silence. As with TCP, what was sent meanwhile arrives once the link is back."""
+    """The link carries nothing, one way or both.
 
-    way: Literal["both", "from device", "to device"] = "both"
+    Silence. As with TCP, what was sent meanwhile arrives once the link is back.
+    """
+
+    way: Way = "both"
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(to, way) for way in get_args(Way) for to in get_args(FarEnd)]
 
     async def strike(self, scene: Scene) -> None:
         await self._impair(scene, Impairment(blocked=BOTH if self.way == "both" else (self.way,)))
@@ -36,6 +58,8 @@ class Partition(_LinkFault, frozen=True):
 
 class DeadConnection(Fault, frozen=True):
     """The present connection to the tracker goes silent for good, as when a router forgets it."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "links")
 
     async def strike(self, scene: Scene) -> None:
         link = scene.device.machine.to_tracker
@@ -46,20 +70,37 @@ class DeadConnection(Fault, frozen=True):
 
 
 class Reset(_LinkFault, frozen=True):
+    """Every open connection over the link is reset."""
+
     async def strike(self, scene: Scene) -> None:
         count = self._link(scene).reset()
         scene.fired(count, "open connections were reset")
 
 
 class Delay(_LinkFault, frozen=True):
+    """All that the link carries arrives this much later."""
+
     seconds: float
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(to, 0.7) for to in get_args(FarEnd)]
+
+    def scaled(self, factor: float) -> Self:
+        return structs.replace(self, seconds=self.seconds * factor)
 
     async def strike(self, scene: Scene) -> None:
         await self._impair(scene, Impairment(delay_s=self.seconds))
 
 
 class SlowLink(_LinkFault, frozen=True):
+    """The link carries only this many bytes a second."""
+
     bytes_per_s: float
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(to, 200) for to in get_args(FarEnd)]
 
     async def strike(self, scene: Scene) -> None:
         await self._impair(scene, Impairment(bytes_per_s=self.bytes_per_s))

@@ -1,67 +1,86 @@
 """Odd peers. Whatever one sends, or fails to send, may cost only itself."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from typing import ClassVar
 
 import trio
 
-from harness.faults.fault import Fault, Scene
-from rpcstack.client import RpcError
+from harness.drivers.errors import JobError
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
 from rpcstack.host import Connection
-from rpcstack.protocol import handshake
-from rpcstack.protocol.framing import I32, frame
 
 
-class SilentPeer(Fault, frozen=True):
-    """Peers that connect to a server and say nothing."""
+class _PeerFault(Fault, frozen=True):
+    """A fault at the port of a server or a tracker."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "tracker")
+
+
+class SilentPeer(_PeerFault, frozen=True):
+    """Peers connect to a server and say nothing."""
 
     count: int = 1
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(70)]  # More than our server lets shake hands at once.
 
     async def strike(self, scene: Scene) -> None:
         with ExitStack() as peers:
             with suppress(OSError), trio.move_on_after(scene.limits.slack_s * 2):
                 for number in range(1, self.count + 1):
-                    peers.enter_context(
-                        closing(await scene.site.host.connect(scene.device.address))
-                    )
+                    peers.enter_context(closing(await scene.peers.connect(scene.device.address)))
                     scene.fired(True, f"held {number} connections")
             await scene.hold()
 
 
-class PortMonitor(Fault, frozen=True):
-    """It connects to a server and closes."""
+class PortMonitor(_PeerFault, frozen=True):
+    """A peer connects to a server and closes."""
 
     async def strike(self, scene: Scene) -> None:
-        scene.fired(await scene.lookout.is_port_open(scene.device.address), "connected and closed")
+        scene.fired(await scene.peers.is_port_open(scene.device.address), "connected and closed")
 
 
-class BadGreeting(Fault, frozen=True):
+class BadGreeting(_PeerFault, frozen=True):
     """A session handshake with this text. `{key}` stands for a match key really granted."""
 
     text: str
 
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls("client:{key} -timeout=abc")]
+
     async def strike(self, scene: Scene) -> None:
         text = self.text
-        with suppress(OSError, RpcError), trio.move_on_after(scene.limits.recover_s):
+        with suppress(OSError, JobError), trio.move_on_after(scene.limits.recover_s):
             if "{key}" in text:
-                with scene.clients.devices(scene.device.key, None) as devices:
-                    text = text.replace("{key}", (await devices.request()).match_key)
-            with closing(await scene.site.host.connect(scene.device.address)) as connection:
-                await connection.send(handshake.ACCEPTED + frame(I32, text.encode()))
+                grant = await scene.tracker.take_grant(scene.device.key)
+                text = text.replace("{key}", grant.match_key)
+            with closing(await scene.peers.connect(scene.device.address)) as connection:
+                await connection.send(scene.peers.greeting(text))
                 scene.fired(True, await _hear_out(scene, connection))
 
 
-class BadFrame(Fault, frozen=True):
+class BadFrame(_PeerFault, frozen=True):
     """A tracker message with this body, behind its true length or the one given."""
 
+    takes_device: ClassVar[bool] = False
     body: str = ""
     length: int | None = None
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls("[3, oops")]
 
     async def strike(self, scene: Scene) -> None:
         body = self.body.encode()
         length = len(body) if self.length is None else self.length
-        with suppress(OSError, RpcError), closing(await scene.connect_to_tracker()) as client:
-            await client.connection.send(I32.pack(length) + body)
-            scene.fired(True, await _hear_out(scene, client.connection))
+        with suppress(OSError), closing(await scene.peers.connect_to_tracker()) as connection:
+            await connection.send(scene.peers.tracker_frame(body, length))
+            scene.fired(True, await _hear_out(scene, connection))
 
 
 async def _hear_out(scene: Scene, connection: Connection) -> str:

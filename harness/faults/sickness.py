@@ -3,16 +3,20 @@
 The harness changes the program that it sends to such a device, so any server can be made sick.
 """
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, structs
 
-from harness.faults import kernels
-from harness.faults.fault import Fault, Scene
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
 from harness.history.events import Ailment
 from harness.kernels import Kernel, Step
+from harness.kernels import library as kernels
 
-_SYMPTOMS = {
+Symptom = Literal["error", "exit", "crash", "hang"]
+_SYMPTOMS: dict[Symptom, Kernel] = {
     "error": kernels.raises,
     "exit": kernels.exits_3,
     "crash": kernels.segfault,
@@ -21,6 +25,10 @@ _SYMPTOMS = {
 
 
 class _Ailment(Fault, frozen=True):
+    """A fault that changes the kernels of one device. Only a tuner can do anything about it."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "tuner")
+
     def _change(self, kernel: Kernel) -> Kernel:
         raise NotImplementedError
 
@@ -42,7 +50,11 @@ class _Ailment(Fault, frozen=True):
 class Sick(_Ailment, frozen=True):
     """Every kernel fails in this way, as when a driver is lost or memory goes bad."""
 
-    how: Literal["error", "exit", "crash", "hang"] = "error"
+    how: Symptom = "error"
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(how) for how in _SYMPTOMS]
 
     async def strike(self, scene: Scene) -> None:
         await self._afflict(scene, "sick")
@@ -56,6 +68,10 @@ class Slow(_Ailment, frozen=True):
     """Kernels with a nominal time take, and report, this many times as long."""
 
     factor: Annotated[float, Meta(gt=1)] = 3
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls(), cls(1.6)]  # The second is just past what the tuner calls slow.
 
     async def strike(self, scene: Scene) -> None:
         await self._afflict(scene, "slow")

@@ -1,35 +1,35 @@
 """Devices that exist only in the tracker's protocol. Nothing listens where they point."""
 
-from contextlib import ExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
+from typing import ClassVar
 
 import trio
 
-from harness.faults.fault import Fault, Scene
-from rpcstack.client import RpcError, TrackerClient
-from rpcstack.protocol.tracker import ServerInfo
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
 from rpcstack.tasks import together
 
 
-async def _register(scene: Scene, stack: ExitStack, key: str, name: str) -> TrackerClient:
-    host, port = scene.site.vacant_address
-    stub = stack.enter_context(closing(await scene.connect_to_tracker()))
-    await stub.update_info(ServerInfo(f"server:{key}", (host, port)))
-    await stub.put(key, port, f"{key}:{name}", host)
-    return stub
+class _StubFault(Fault, frozen=True):
+    """A fault that registers devices of its own."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "tracker")
 
 
-class Crowd(Fault, frozen=True):
+class Crowd(_StubFault, frozen=True):
     """Many devices connect at the same instant."""
 
+    takes_device: ClassVar[bool] = False
     key: str
     count: int = 300
 
     async def strike(self, scene: Scene) -> None:
         async def join(number: int) -> None:
-            with suppress(RpcError), trio.move_on_after(scene.limits.notice_s):
-                await _register(scene, stack, self.key, str(number))
+            with suppress(OSError), trio.move_on_after(scene.limits.notice_s):
+                await stubs.enter_async_context(scene.peers.stub_device(self.key, str(number)))
 
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stubs:
             async with together() as nursery:
                 for number in range(self.count):
                     nursery.start_soon(join, number)
@@ -37,28 +37,27 @@ class Crowd(Fault, frozen=True):
             await scene.hold()
 
 
-class RepeatedOffer(Fault, frozen=True):
+class RepeatedOffer(_StubFault, frozen=True):
     """A device puts the same match key again while it is still pending."""
 
+    takes_device: ClassVar[bool] = False
     key: str
 
     async def strike(self, scene: Scene) -> None:
-        host, port = scene.site.vacant_address
-        with suppress(RpcError), ExitStack() as stack:
-            stub = await _register(scene, stack, self.key, "repeated")
-            await stub.put(self.key, port, f"{self.key}:repeated", host)
-            scene.fired(True, "both puts were accepted")
-            await scene.hold()
+        with suppress(OSError):
+            async with scene.peers.stub_device(self.key, "repeated", offers=2):
+                scene.fired(True, "both puts were accepted")
+                await scene.hold()
 
 
-class UnreachableDevice(Fault, frozen=True):
+class UnreachableDevice(_StubFault, frozen=True):
     """A device advertises an address that nobody can reach."""
 
     key: str = ""  # By default, that of the device which it is injected into.
 
     async def strike(self, scene: Scene) -> None:
-        with suppress(RpcError), ExitStack() as stack:
-            name = f"unreachable{next(scene.stage.numbers)}"
-            await _register(scene, stack, self.key or scene.device.key, name)
-            scene.fired(True, f"offered {scene.site.vacant_address}")
-            await scene.hold()
+        key = self.key or scene.device.key
+        with suppress(OSError):
+            async with scene.peers.stub_device(key, f"unreachable{scene.number}"):
+                scene.fired(True, f"offered {scene.peers.vacant_address}")
+                await scene.hold()

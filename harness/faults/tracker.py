@@ -1,24 +1,37 @@
 """Faults in the tracker. Sessions that are running have no excuse to fail."""
 
+from typing import ClassVar
+
 import trio
 
-from harness.faults.fault import Fault, Scene
+from harness.faults.fault import Fault
+from harness.faults.scene import Scene
+from harness.history.description import Capability
 
 
-class TrackerDown(Fault, frozen=True):
-    """It is killed, and healing starts a new one on the same port."""
+class _TrackerFault(Fault, frozen=True):
+    """A fault in the tracker's machine."""
+
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "tracker")
+    takes_device: ClassVar[bool] = False
+
+
+class TrackerDown(_TrackerFault, frozen=True):
+    """The tracker is killed, and healing starts a new one on the same port."""
 
     async def strike(self, scene: Scene) -> None:
-        count = await scene.site.tracker.halt()
+        count = await scene.tracker.machine.halt()
         scene.fired(count, f"{count} processes ended")
         await scene.hold()
         with trio.move_on_after(scene.limits.start_s):
-            await scene.site.tracker.boot()
+            await scene.tracker.machine.boot()
 
 
-class TrackerFreeze(Fault, frozen=True):
+class TrackerFreeze(_TrackerFault, frozen=True):
+    """The tracker's processes stop, and its connections stay open."""
+
     async def strike(self, scene: Scene) -> None:
-        count = scene.site.tracker.freeze()
+        count = scene.tracker.machine.freeze()
         scene.fired(count, f"{count} processes stopped")
         await scene.hold()
-        scene.site.tracker.thaw()
+        scene.tracker.machine.thaw()

@@ -10,12 +10,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from harness.history import events as e
-from harness.targets.description import Description
+from harness.history.description import Description
 
 E = TypeVar("E", bound=e.Event)
 
 
 class FaultWindow(NamedTuple):
+    """One injected fault, from its beginning to its end."""
+
     began: e.FaultBegan
     end: float
     evidence: str | None
@@ -50,6 +52,8 @@ class Job:
 
 
 class History:
+    """The events of one scenario, and the jobs, trials and faults that they add up to."""
+
     def __init__(self, target: Description, events: Iterable[e.Event]) -> None:
         self.target = target
         self.limits = target.limits

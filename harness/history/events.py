@@ -1,11 +1,10 @@
 """Everything that the harness observes. Times are seconds since the scenario began."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from harness.kernels import Fate
-from rpcstack.events import AnyEvent as StackEvent
 
 TRACKER = "tracker"
 TUNER = "tuner"
@@ -26,10 +25,14 @@ ProcessState = Literal[
 
 
 class Event(Struct, frozen=True, tag=True, tag_field="event", gc=False):
+    """Something that the harness saw, and when."""
+
     t: float
 
 
 class DeviceAdded(Event, frozen=True):
+    """A device has been started, or met on a running farm."""
+
     device: str
     key: str
     policy: str
@@ -37,6 +40,8 @@ class DeviceAdded(Event, frozen=True):
 
 
 class FaultBegan(Event, frozen=True):
+    """A fault is about to do its harm."""
+
     fault: int
     name: str
     subject: str
@@ -45,21 +50,25 @@ class FaultBegan(Event, frozen=True):
 
 
 class FaultEnded(Event, frozen=True):
+    """A fault has been undone."""
+
     fault: int
     evidence: str | None  # That it really fired.
 
 
 class Granted(Event, frozen=True):
+    """The tracker has granted a device to a client."""
+
     device: str
     match_key: str
 
 
 class SessionOpened(Event, frozen=True):
-    """The server started its clock between `began_at` and `t`."""
+    """A device has been taken. The server started its clock between `began_at` and `t`."""
 
     session: int
     device: str
-    match_key: str
+    match_key: str  # Empty if there is no tracker.
     began_at: float
     limit_s: float | None
     counter: int | None
@@ -67,10 +76,14 @@ class SessionOpened(Event, frozen=True):
 
 
 class SessionClosed(Event, frozen=True):
+    """The client has left a session."""
+
     session: int
 
 
 class JobBegan(Event, frozen=True):
+    """A client begins to run a kernel, and this is what should come of it."""
+
     job: int
     session: int
     kernel: str
@@ -110,6 +123,8 @@ class JobSeen(Event, frozen=True):
 
 
 class TrialSubmitted(Event, frozen=True):
+    """A candidate has joined a batch."""
+
     run: int
     index: int
     kernel: str
@@ -119,6 +134,8 @@ class TrialSubmitted(Event, frozen=True):
 
 
 class TrialRecorded(Event, frozen=True):
+    """A candidate has its outcome."""
+
     run: int
     index: int
     outcome: str
@@ -129,15 +146,21 @@ class TrialRecorded(Event, frozen=True):
 
 
 class TunerKilled(Event, frozen=True):
+    """A batch has been stopped dead, to be run again."""
+
     run: int
 
 
 class Stalled(Event, frozen=True):
+    """The farm has missed a bound on its progress."""
+
     what: str
     for_s: float
 
 
 class QueueSeen(Event, frozen=True):
+    """The tracker's figures for one key have changed."""
+
     key: str
     total: int
     free: int
@@ -145,7 +168,10 @@ class QueueSeen(Event, frozen=True):
 
 
 class QueueAwaited(Event, frozen=True):
-    """Each is total, free and pending. None is any figure, or a tracker that did not answer."""
+    """The harness has waited for the tracker to show some figures.
+
+    Each is total, free and pending. None is any figure, or a tracker that did not answer.
+    """
 
     key: str
     expected: tuple[int | None, int | None, int | None]
@@ -167,19 +193,24 @@ class ReturnAwaited(Event, frozen=True):
     waited_s: float
     port_is_open: bool = False
     is_listed: bool = False
+    complaint: str = ""  # With no tracker: what became of the last good job that it was given.
 
 
 class OldKeyTried(Event, frozen=True):
+    """The harness has presented a match key that was already used."""
+
     device: str
     refused: bool | None  # None: the server did not answer.
 
 
-class Census(Struct, frozen=True, gc=False):
+class ResourceCount(Struct, frozen=True, gc=False):
+    """What one machine holds."""
+
     processes: int = 0
     descriptors: int = 0
     files: int = 0  # And folders, among the machine's temporary ones.
 
-    def exceeds(self, other: "Census") -> dict[str, int]:
+    def exceeds(self, other: "ResourceCount") -> dict[str, int]:
         excess = {
             name: getattr(self, name) - getattr(other, name) for name in self.__struct_fields__
         }
@@ -187,13 +218,17 @@ class Census(Struct, frozen=True, gc=False):
 
 
 class CensusTaken(Event, frozen=True):
+    """A machine's resources have been counted, and compared with what it may hold."""
+
     machine: str
-    found: Census
-    allowed: Census
+    found: ResourceCount
+    allowed: ResourceCount
     when: str
 
 
 class ProcessChanged(Event, frozen=True):
+    """A process has entered a state of the ledger."""
+
     machine: str
     role: str
     pid: int
@@ -203,7 +238,7 @@ class ProcessChanged(Event, frozen=True):
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """What is None was not sampled."""
+    """What one process has used. What is None was not sampled."""
 
     cpu_s: float | None = None
     resident_bytes: int | None = None
@@ -214,6 +249,8 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class ProcessSampled(Event, frozen=True):
+    """A process's usage has been read."""
+
     pid: int
     usage: Usage
 
@@ -222,4 +259,9 @@ class Logged(Event, frozen=True):
     """A program's own words. They enrich the timeline, and prove nothing."""
 
     source: str
-    entry: StackEvent | str
+    # A line of text, or a tagged record whose `str` is its sentence, as in `rpcstack.events`.
+    entry: Any
+
+    @property
+    def tag(self) -> str | None:
+        return None if isinstance(self.entry, str) else type(self.entry).__name__

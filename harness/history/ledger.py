@@ -6,7 +6,6 @@ from msgspec import Struct, structs
 
 from harness.history import History
 from harness.history.events import Logged, ProcessChanged, ProcessSampled, ProcessState, Usage
-from rpcstack.events import Retrying
 
 _LIVING = ("starting", "initializing", "running")
 _CUMULATIVE = ("cpu_s", "major_faults", "collections")
@@ -17,6 +16,8 @@ class Refused(Exception):
 
 
 class Account(Struct):
+    """The ledger's entry for one process."""
+
     machine: str
     role: str
     pid: int
@@ -72,6 +73,8 @@ class WorkItems(Struct, frozen=True):
 
 
 class Ledger(Struct, frozen=True):
+    """The accounts of a scenario's processes and of its work."""
+
     accounts: list[Account] = []
     work: WorkItems = WorkItems()
     refusals: list[tuple[float, str]] = []
@@ -106,5 +109,5 @@ def _count_work(history: History) -> WorkItems:
     endings = Counter(
         names.get(job.ended.outcome, "error" if job.ended.blamed else "lost") for job in jobs
     )
-    retried = sum(isinstance(line.entry, Retrying) for line in history.of(Logged))
+    retried = sum(line.tag == "Retrying" for line in history.of(Logged))
     return WorkItems(dispatched=len(jobs), retried=retried, **endings)

@@ -1,5 +1,6 @@
 """Writing the history, and waiting for something to appear in it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,9 +12,12 @@ E = TypeVar("E", bound=Event)
 
 
 class Recorder:
+    """Keeps a scenario's events and its clock."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.origin = trio.current_time()
+        self.numbers = itertools.count(1)  # For sessions, jobs, faults and runs alike.
         self._listeners: dict[type, dict[Callable[[Any], None], None]] = {}
 
     def now(self) -> float:

@@ -32,11 +32,15 @@ SIZE = 16  # Of the workload's matrices. The interpreters repeat it.
 
 
 class Step(NamedTuple):
+    """One operation of a kernel."""
+
     operation: Operation
     amount: float = 0
 
 
 class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A job's program, good or faulty, as data."""
+
     name: str
     steps: tuple[Step, ...]
     reboots: bool = False  # The harness reboots its device once it runs.
@@ -68,6 +72,10 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     def is_careless(self) -> bool:
         """Whether it may spoil its own session, in ways that depend on the server."""
         return any(step.operation in ("scribble", "close", "restrict") for step in self.steps)
+
+    @property
+    def needs_work_folder(self) -> bool:
+        return bool(self.upload_bytes) or any(step.operation == "nest" for step in self.steps)
 
     @property
     def nominal_s(self) -> float | None:

@@ -12,6 +12,8 @@ _HERE = Path(__file__).parent
 
 
 class Artifact(NamedTuple):
+    """A file to upload."""
+
     name: str
     data: bytes
 

@@ -11,6 +11,8 @@ _STATE, _START_TIME = 0, 19  # Fields of /proc/PID/stat, counted from after the 
 
 
 class Sighting(NamedTuple):
+    """What one look shows of a job."""
+
     beats: int = 0  # None at all: the job never ran.
     alive: tuple[int, ...] = ()  # Pids.
     returned: bool = False  # Its first process ran to the end of the program.

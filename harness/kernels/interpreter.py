@@ -1,4 +1,4 @@
-"""Uploaded to devices that run Python. It stands alone, and does what interpreter.c does."""
+"""Runs a kernel in Python, as interpreter.c does in C. It stands alone, so it can be uploaded."""
 
 import atexit
 import collections
@@ -8,17 +8,19 @@ import os
 import resource
 import signal
 import struct
+import sys
 import threading
 import time
 
 SIZE = 16
 BEAT_S = 0.05
 LINE = b"." * 1023 + b"\n"
+REPLY_MARK, ERROR_MARK = "rpcharness reply: ", "rpcharness error: "
 libc = ctypes.CDLL(None)
 
 
-class Pulse:
-    """One process of a job. Each beat is a line: job, pid, thread, count, state."""
+class BeatWriter:
+    """Writes the beats of one process of a job, each a line: job, pid, thread, count, state."""
 
     def __init__(self, path: str, job: int) -> None:
         self.path, self.job, self.count = path, job, 0
@@ -43,7 +45,7 @@ class Pulse:
 
 def run(beat_path: str, job: int, seed: int, program: str) -> str:
     """Return the answer, the seconds that it took to compute, and any padding."""
-    pulse = Pulse(beat_path, job)
+    beats = BeatWriter(beat_path, job)
     answer, seconds, padding = 0, 0.0, 0
     words = program.split()
     try:
@@ -53,13 +55,13 @@ def run(beat_path: str, job: int, seed: int, program: str) -> str:
                 answer = multiply(seed, int(amount))
                 seconds = time.perf_counter() - began
             elif operation == "take":
-                pulse.pass_time(seconds := amount)
+                beats.pass_time(seconds := amount)
             elif operation == "pad":
                 padding = int(amount)
             else:
-                misbehave(pulse, operation, amount)
+                misbehave(beats, operation, amount)
     finally:
-        pulse.beat("done")
+        beats.beat("done")
     return f"{answer} {seconds:.9f} " + "x" * padding
 
 
@@ -75,9 +77,9 @@ def multiply(seed: int, tile: int) -> int:
     return sum(map(sum, c))
 
 
-def misbehave(pulse: Pulse, operation: str, amount: float) -> None:
+def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
     if operation in ("sleep", "spin"):
-        pulse.pass_time(amount, busy=operation == "spin")
+        beats.pass_time(amount, busy=operation == "spin")
     elif operation == "hold_gil":
         # Every part of this loop is C, so the interpreter never gets to switch threads.
         is_early = (time.monotonic() + amount).__gt__
@@ -88,7 +90,7 @@ def misbehave(pulse: Pulse, operation: str, amount: float) -> None:
     elif operation == "ignore":
         libc.signal(int(amount), ctypes.c_void_p(signal.SIG_IGN))  # Works off the main thread.
     elif operation == "daemonize":
-        daemonize(pulse, amount)
+        daemonize(beats, amount)
     elif operation == "block_exit":
         atexit.register(time.sleep, amount)
     elif operation == "exit":
@@ -133,13 +135,13 @@ def wake_after(seconds: float) -> None:
     libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, max(1, int(seconds)), 0), None)
 
 
-def daemonize(pulse: Pulse, seconds: float) -> None:
+def daemonize(beats: BeatWriter, seconds: float) -> None:
     born, announce = os.pipe()
     if not (child := os.fork()):
         try:
             os.setsid()
             if not os.fork():
-                daemon = Pulse(pulse.path, pulse.job)
+                daemon = BeatWriter(beats.path, beats.job)
                 os.write(announce, b".")
                 daemon.pass_time(seconds)
         finally:
@@ -161,3 +163,16 @@ def peek(path: str) -> str:
 
 def erase(path: str) -> None:
     libc.unlink(os.fsencode(path))
+
+
+def main(beat_path: str, job: str, seed: str, program: str) -> None:
+    """As an executable. The marks set its words apart from all else that gets printed."""
+    try:
+        print(REPLY_MARK + run(beat_path, int(job), int(seed), program), flush=True)
+    except Exception as error:
+        print(ERROR_MARK + repr(error), flush=True)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -7,10 +7,10 @@ import pytest
 
 if TYPE_CHECKING:
     from harness.farm.farm import Farm
-    from harness.plugin.bench import Bench, Simulations
-    from harness.plugin.output import Output
+    from harness.plugin.output import ResultsOutput
+    from harness.plugin.scenario_runner import ScenarioRunner, Simulations
 
-_BENCH = pytest.StashKey["Bench"]()
+_RUNNER = pytest.StashKey["ScenarioRunner"]()
 RESULT_ATTRIBUTE = "rpc_result"  # Of a TestReport, which pytest-xdist carries to its controller.
 
 
@@ -20,8 +20,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--rpc-target",
         action="append",
         metavar="NAME|FILE",
-        help="rpcstack, sim, tvm, rpcstack-tvm, tvm-cpp or a target file. Repeatable. "
-        "Default: rpcstack and sim.",
+        help="rpcstack, sim, tvm, rpcstack-tvm, tvm-cpp, process-pool or a target file. "
+        "Repeatable. Default: rpcstack and sim.",
     )
     add("--rpc-seed", type=int, default=0, metavar="N", help="Seeds all that is random.")
     add("--rpc-report", default="reports", metavar="DIR", help="Where the report goes.")
@@ -30,25 +30,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--rpc-write-expected", metavar="FILE", help="Write this run's violations there.")
 
 
-def _bench(config: pytest.Config) -> "Bench":
-    if _BENCH not in config.stash:
-        from harness.plugin.bench import Bench
+def _runner(config: pytest.Config) -> "ScenarioRunner":
+    if _RUNNER not in config.stash:
+        from harness.plugin.scenario_runner import ScenarioRunner
 
-        config.stash[_BENCH] = Bench(config)
-    return config.stash[_BENCH]
+        config.stash[_RUNNER] = ScenarioRunner(config)
+    return config.stash[_RUNNER]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         return
     if any(config.getoption(f"rpc_{name}") for name in ("target", "expected", "write_expected")):
-        _bench(config).try_targets()  # Wrong use gets one message, not one for each scenario.
+        _runner(config).try_targets()  # Wrong use gets one message, not one for each scenario.
     config.pluginmanager.register(_Collector(config))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "farm" in metafunc.fixturenames:
-        metafunc.parametrize("farm", list(_bench(metafunc.config).targets), indirect=True)
+        metafunc.parametrize("farm", list(_runner(metafunc.config).targets), indirect=True)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -56,8 +56,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in items:
         fixtures = getattr(item, "fixturenames", ())
         if "farm" in fixtures:
-            _bench(config).prepare(item)
-        elif "simulations" in fixtures and "sim" not in _bench(config).targets:
+            _runner(config).prepare(item)
+        elif "simulations" in fixtures and "sim" not in _runner(config).targets:
             unwanted.append(item)
     if unwanted:
         config.hook.pytest_deselected(items=unwanted)
@@ -67,13 +67,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.fixture
 def farm(request: pytest.FixtureRequest) -> "Farm":
     """A farm on each chosen target. When the test ends it is healed and judged."""
-    return _bench(request.config).new_farm(request.node, request.param)
+    return _runner(request.config).new_farm(request.node, request.param)
 
 
 @pytest.fixture
 def simulations(request: pytest.FixtureRequest) -> "Simulations":
     """For a plain test that runs many simulations itself, and reports one result."""
-    return _bench(request.config).simulations(request.node)
+    return _runner(request.config).simulations(request.node)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,7 +81,9 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if _BENCH in item.config.stash and (result := item.config.stash[_BENCH].collect(item, report)):
+    if _RUNNER in item.config.stash and (
+        result := item.config.stash[_RUNNER].collect(item, report)
+    ):
         setattr(report, RESULT_ATTRIBUTE, result)
     return report
 
@@ -91,7 +93,7 @@ class _Collector:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._output: Output | None = None
+        self._output: ResultsOutput | None = None
         self._is_whole = True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -103,11 +105,11 @@ class _Collector:
         """A pytest-xdist worker died, and its result with it."""
         self._is_whole = False
 
-    def _open(self) -> "Output":
+    def _open(self) -> "ResultsOutput":
         if not self._output:
-            from harness.plugin.output import Output
+            from harness.plugin.output import ResultsOutput
 
-            self._output = Output(self._config)
+            self._output = ResultsOutput(self._config)
         return self._output
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:

@@ -14,7 +14,9 @@ from harness.results.expectations import Expectations
 _SAVE_EVERY_S = 5
 
 
-class Output:
+class ResultsOutput:
+    """Saves results as they arrive, and publishes the report at the end."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.summary = ""
         self._folder = config.invocation_params.dir / config.getoption("rpc_report")

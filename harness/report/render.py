@@ -8,9 +8,9 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from harness.report import statistics, tables
+from harness.report.terminal import printable
 from harness.report.verdicts import entries_of, find_regressions, judge_targets
 from harness.results import Result, Run
-from rpcstack.cli.terminal import printable
 
 MARKS = {"held": "✓", "violated": "✗", "inconclusive": "?", "skipped": "○", "not applicable": "○"}
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from harness import controls
-from harness.faults.kernels import FAULTY
+from harness.kernels.library import FAULTY
 from harness.report.statistics import summarise
 from harness.report.verdicts import Entry, TargetVerdict, readable
-from rpcstack.server.policies import BUILT_IN
+
+_FIRST_POLICIES = ("kill-worker", "exit", "finish")
 
 Grid = dict[str, dict[str, list[Entry]]]
 
@@ -23,6 +23,8 @@ def by_scenario(entries: list[Entry]) -> dict[str, Grid]:
 
 
 class KernelTable(NamedTuple):
+    """One target's results, by faulty kernel and by policy."""
+
     policies: list[str]
     rows: Grid  # Kernel, then policy.
 
@@ -31,16 +33,18 @@ def by_kernel(target: TargetVerdict) -> KernelTable:
     rows: Grid = {kernel.name: defaultdict(list) for kernel in FAULTY}
     for entry in target.entries:
         fault = entry.result.measures.kernel_fault
-        if fault and not fault.policy.startswith(controls.__name__):
+        if fault and not fault.policy.startswith("harness.controls:"):
             rows.setdefault(fault.kernel, defaultdict(list))[fault.policy].append(entry)
     seen = dict.fromkeys(policy for row in rows.values() for policy in row)
-    policies = [policy for policy in (*BUILT_IN, *seen) if policy in seen]
+    policies = [policy for policy in (*_FIRST_POLICIES, *seen) if policy in seen]
     return KernelTable(
         list(dict.fromkeys(policies)), {name: row for name, row in rows.items() if row}
     )
 
 
 class SideBySide(NamedTuple):
+    """Several targets' figures, over the same scenarios."""
+
     scenarios: int
     columns: dict[str, dict[str, str]]  # Target, then figure.
 

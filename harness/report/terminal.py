@@ -3,9 +3,13 @@
 from collections import Counter
 
 from harness.results import Result
-from rpcstack.cli.terminal import printable
 
 _EVIDENCE_SHOWN = 3
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, which could drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
 def explain(result: Result) -> str:

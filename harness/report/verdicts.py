@@ -39,6 +39,8 @@ def entries_of(runs: list[Run]) -> list[Entry]:
 
 @dataclass(frozen=True)
 class TargetVerdict:
+    """One target's results, and the answer that they add up to."""
+
     name: str
     entries: list[Entry]
     is_cut_short: bool
@@ -109,6 +111,8 @@ def judge_targets(runs: list[Run]) -> list[TargetVerdict]:
 
 
 class Regression(NamedTuple):
+    """A result that is worse than in the baseline."""
+
     entry: Entry
     change: str
 

@@ -13,6 +13,8 @@ FORMAT = 1
 
 
 class Expectations(Struct, forbid_unknown_fields=True):
+    """What an expectations file holds."""
+
     format: int = FORMAT
     violations: dict[str, dict[str, list[str]]] = {}  # Checks, by target and scenario.
 

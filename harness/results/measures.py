@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from harness.faults.kernels import FAULTY
 from harness.history import History, Job
 from harness.history.events import DeviceAdded
+from harness.kernels.library import FAULTY
 
 
 class KernelFault(Struct, frozen=True):
-    """For a scenario that tries one faulty kernel, once."""
+    """What the client heard, in a scenario that tries one faulty kernel once."""
 
     kernel: str
     policy: str
@@ -19,6 +19,8 @@ class KernelFault(Struct, frozen=True):
 
 
 class Measures(Struct, frozen=True):
+    """The times and counts that a report pools."""
+
     kill_s: list[float | None] = []  # None: it never happened.
     recover_s: list[float | None] = []
     device_s: float = 0  # Summed over the devices.

@@ -9,16 +9,17 @@ from msgspec import Struct
 from harness.history import History, Job
 from harness.history import events as e
 from harness.history.ledger import Ledger
-from rpcstack.events import Event as StackEvent
-from rpcstack.events import GrantFailed, Retrying, Waiting
 
 _COLUMNS = 1000  # Finer detail than this, across the whole run, is merged.
 _LINES = 600
+_TUNER_SPANS = {"Waiting": "waiting", "Retrying": "retry", "GrantFailed": "retry"}  # By log tag.
 
 Point = tuple[float, float]
 
 
 class Span(Struct, frozen=True, array_like=True):
+    """One bar of the chart."""
+
     lane: str
     start: float
     end: float
@@ -27,12 +28,16 @@ class Span(Struct, frozen=True, array_like=True):
 
 
 class Line(Struct, frozen=True, array_like=True):
+    """One line of a log."""
+
     t: float
     source: str
     text: str
 
 
 class Timeline(Struct, frozen=True):
+    """All that the chart and the logs of one scenario show."""
+
     lanes: dict[str, str] = {}  # Each with a description.
     spans: list[Span] = []
     counters: dict[str, list[Point]] = {}
@@ -65,9 +70,12 @@ def chart(history: History, ledger: Ledger) -> Timeline:
         if job.ended.message
     ]
     log = _choose_lines(history.of(e.Logged))
+    spans = [*_job_spans(history, column_s), *_other_spans(history, ledger, column_s)]
+    tracker = [e.TRACKER] if "tracker" in history.target.capabilities else []
+    others = [span.lane for span in spans if span.lane != e.TUNER]
     return Timeline(
-        lanes={e.TRACKER: "", **devices, e.TUNER: ""},
-        spans=[*_job_spans(history, column_s), *_other_spans(history, ledger, column_s)],
+        lanes={lane: devices.get(lane, "") for lane in (*tracker, *devices, *others, e.TUNER)},
+        spans=spans,
         counters={device: points for device, points in counters.items() if points},
         queues={name: _thin(points, column_s) for name, points in queues.items()},
         progress=_thin(((t, count) for count, t in enumerate(recorded, 1)), column_s),
@@ -118,14 +126,11 @@ def _other_spans(history: History, ledger: Ledger, column_s: float) -> Iterator[
             yield _span(e.TRACKER, account.running_at, end, "up", f"tracker {account.pid}")
     shown = set()
     for line in history.of(e.Logged):
-        entry = line.entry
-        if isinstance(entry, Waiting | Retrying | GrantFailed):
-            kind, for_s = (
-                ("waiting", entry.waited_s) if isinstance(entry, Waiting) else ("retry", 0)
-            )
-            if (kind, line.t // column_s) not in shown:
-                shown.add((kind, line.t // column_s))
-                yield _span(e.TUNER, line.t - for_s, line.t, kind, str(entry))
+        kind = _TUNER_SPANS.get(line.tag or "")
+        if kind and (kind, line.t // column_s) not in shown:
+            shown.add((kind, line.t // column_s))
+            for_s = line.entry.waited_s if kind == "waiting" else 0
+            yield _span(e.TUNER, line.t - for_s, line.t, kind, str(line.entry))
 
 
 def _thin(points: Iterable[Point], column_s: float) -> list[Point]:
@@ -140,7 +145,7 @@ def _thin(points: Iterable[Point], column_s: float) -> list[Point]:
 
 def _choose_lines(logged: list[e.Logged]) -> list[Line]:
     def is_routine(line: e.Logged) -> bool:
-        return isinstance(line.entry, StackEvent) and not line.entry.is_trouble
+        return bool(line.tag) and not line.entry.is_trouble
 
     chosen = sorted(sorted(logged, key=is_routine)[:_LINES], key=lambda line: line.t)
     return [Line(round(line.t, 3), line.source, str(line.entry)) for line in chosen]

@@ -19,6 +19,8 @@ _FIN = b""
 
 
 class Route(NamedTuple):
+    """The link between two simulated machines, and its speed."""
+
     link: Link
     latency_s: float = 0.0
     bytes_per_s: float = math.inf
@@ -52,10 +54,10 @@ class _Alarm:
                 scope.deadline = when
 
 
-class End:
+class ConnectionEnd:
     """One end of a connection."""
 
-    other: "End"
+    other: "ConnectionEnd"
 
     def __init__(self, route: Route, way: Direction, local: Address, peer: Address) -> None:
         self.local, self.peer = local, peer
@@ -225,7 +227,7 @@ class End:
     def _start_probing(self) -> None:
         if self._fail_s and not (self._is_probing or self._is_closed) and self._is_cut_off():
             self._is_probing, self._cut_off_at = True, trio.current_time()
-            self._process.system.nursery.start_soon(self._probe)
+            self._process.table.nursery.start_soon(self._probe)
 
     async def _probe(self) -> None:
         """TCP keepalive. It costs nothing until there is something to find."""
@@ -241,9 +243,11 @@ class End:
         self._is_probing = False
 
 
-def pair(route: Route, way: Direction, local: Address, peer: Address) -> tuple[End, End]:
+def pair(
+    route: Route, way: Direction, local: Address, peer: Address
+) -> tuple[ConnectionEnd, ConnectionEnd]:
     """The end at `local`, which sends this way, and the other."""
     back: Direction = "to device" if way == "from device" else "from device"
-    near, far = End(route, way, local, peer), End(route, back, peer, local)
+    near, far = ConnectionEnd(route, way, local, peer), ConnectionEnd(route, back, peer, local)
     near.other, far.other = far, near
     return near, far

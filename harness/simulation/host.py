@@ -12,7 +12,7 @@ from typing import NoReturn
 import trio
 
 from harness.simulation.connection import Route, failure, pair
-from harness.simulation.job import Board, SimJob
+from harness.simulation.job import BoardState, SimJob
 from harness.simulation.network import Network
 from harness.simulation.process import Process
 from harness.targets.link import Link
@@ -24,10 +24,12 @@ from rpcstack.protocol.endings import Exit
 
 @dataclass
 class SimHost:
+    """Gives one simulated process its network, folders, randomness and children."""
+
     process: Process
     network: Network
     ip: str
-    board: Board
+    board: BoardState
     random: Random
     report: Callable[[AnyEvent], None]
     server_main: Callable[[Host, Stream], Awaitable[None]] | None = None
@@ -64,7 +66,7 @@ class SimHost:
         await self.process.scheduled()
         main = self.server_main
         assert main, "this host was not set up for a launcher"
-        server = Process(self.process.system, self.process)
+        server = Process(self.process.table, self.process)
         here = Address(self.ip, 0)
         ours, theirs = pair(Route(Link(self.random)), "to device", here, here)
         ours.give_to(self.process)
@@ -87,6 +89,8 @@ class SimHost:
 
 
 class _Server:
+    """A simulated server, as its launcher sees it."""
+
     def __init__(self, launcher: Process, process: Process, link: Stream) -> None:
         self._launcher = launcher
         self._process = process

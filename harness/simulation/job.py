@@ -23,7 +23,9 @@ from rpcstack.runtimes.dispatch import CallServer
 
 
 @dataclass(slots=True)
-class _Pulse:
+class _JobProcess:
+    """When one process of a job was running."""
+
     process: Process
     born_at: float
     done_at: float = math.inf
@@ -34,30 +36,30 @@ class _Pulse:
 
 
 @dataclass
-class Board:
+class BoardState:
     """What jobs see of their machine, and leave on it."""
 
     compute_s: float
     max_file_bytes: int | None = None
     folders: dict[Path, None] = field(default_factory=dict)
-    pulses: dict[int, list[_Pulse]] = field(default_factory=dict)
+    processes: dict[int, list[_JobProcess]] = field(default_factory=dict)
     _over: dict[int, Sighting] = field(default_factory=dict)
 
     def sight(self, job: int) -> Sighting:
         if job in self._over:
             return self._over[job]
-        pulses, now = self.pulses.get(job, []), trio.current_time()
-        beats = sum(1 + int((min(now, one.ended_at) - one.born_at) / BEAT_S) for one in pulses)
-        alive = tuple(one.process.pid for one in pulses if one.ended_at > now)
-        seen = Sighting(beats, alive, bool(pulses) and pulses[0].done_at <= now)
-        if pulses and not alive:  # Let its processes go: a night has many.
-            del self.pulses[job]
+        processes, now = self.processes.get(job, []), trio.current_time()
+        beats = sum(1 + int((min(now, one.ended_at) - one.born_at) / BEAT_S) for one in processes)
+        alive = tuple(one.process.pid for one in processes if one.ended_at > now)
+        seen = Sighting(beats, alive, bool(processes) and processes[0].done_at <= now)
+        if processes and not alive:  # Let its processes go: a night has many.
+            del self.processes[job]
             self._over[job] = seen
         return seen
 
 
 def _run(*_: object) -> None:
-    raise AssertionError("a kernel takes time, so the job runs it and not the dispatcher")
+    raise AssertionError("a kernel takes time, so the job runs it and not the call server")
 
 
 _KERNEL: Any = ModuleType("kernel")
@@ -65,11 +67,13 @@ _KERNEL.run = _run
 
 
 class SimJob:
-    def __init__(self, board: Board, server: Process, isolated: bool) -> None:
+    """Serves one session, and acts out its kernels on the virtual clock."""
+
+    def __init__(self, board: BoardState, server: Process, isolated: bool) -> None:
         self._board = board
         self._server = server
         self._isolated = isolated
-        self._process = Process(server.system, server) if isolated else server
+        self._process = Process(server.table, server) if isolated else server
         self._ended = self._process.ended if isolated else trio.Event()
         self._daemons: list[Process] = []
         self._is_finished = self._is_replying = self._is_reclaimed = False
@@ -149,8 +153,8 @@ class SimJob:
             raise failure(errno.ENOSPC)
 
     async def _interpret(self, job: int, seed: int, program: str) -> packets.Packet:
-        pulse = _Pulse(self._process, trio.current_time())
-        self._board.pulses[job] = [pulse]
+        running = _JobProcess(self._process, trio.current_time())
+        self._board.processes[job] = [running]
         answer, seconds, padding = 0, 0.0, 0
         words = program.split()
         for operation, amount in zip(words[::2], map(float, words[1::2]), strict=True):
@@ -162,11 +166,11 @@ class SimJob:
             elif operation == "pad":
                 padding = int(amount)
             elif operation == "fail":
-                pulse.done_at = trio.current_time()
+                running.done_at = trio.current_time()
                 return packets.Raised("ValueError: this kernel fails on purpose")
             else:
                 await self._misbehave(job, operation, amount)
-        pulse.done_at = trio.current_time()
+        running.done_at = trio.current_time()
         return packets.wrap_result(f"{answer} {seconds:.9f} " + "x" * padding)
 
     async def _misbehave(self, job: int, operation: str, amount: float) -> None:
@@ -180,10 +184,10 @@ class SimJob:
                 await trio.sleep(amount)
                 process.resume(operation)
             case "daemonize":
-                daemon = Process(process.system, process)
+                daemon = Process(process.table, process)
                 daemon.start(lambda: trio.sleep(amount))
                 self._daemons.append(daemon)
-                self._board.pulses[job].append(_Pulse(daemon, trio.current_time()))
+                self._board.processes[job].append(_JobProcess(daemon, trio.current_time()))
             case "block_exit":
                 process.exit_hooks_s = amount
             case "exit" | "signal":

@@ -6,12 +6,13 @@ from signal import SIGABRT, SIGTERM
 
 import trio
 
-from harness.history.events import Census, Usage
+from harness.history.events import TRACKER, ResourceCount, Usage
 from harness.kernels.beats import Sighting
 from harness.simulation.host import SimHost
 from harness.simulation.process import Process
-from harness.targets.interface import Observer, Sabotage
+from harness.targets.interface import Sabotage
 from harness.targets.link import Link
+from harness.targets.observer import Observer
 from rpcstack.host import Host, Stream
 from rpcstack.protocol.address import Address
 from rpcstack.server.launcher import Launcher
@@ -22,6 +23,8 @@ _SERVER_START_S = 0.2
 
 
 class SimMachine:
+    """A simulated machine, whose top process runs the stack's own code."""
+
     def __init__(
         self, name: str, host: SimHost, observer: Observer, main: Callable[[Host], Awaitable[None]]
     ) -> None:
@@ -30,6 +33,7 @@ class SimMachine:
         self._observer = observer
         self._main = main
         self._top: Process | None = None
+        self.top_pid: int | None = None
 
     def _processes(self) -> list[Process]:
         return list(self._top.tree()) if self._top else []
@@ -37,10 +41,13 @@ class SimMachine:
     async def boot(self) -> None:
         if self._processes():
             return
-        top = self._top = Process(self._host.process.system)
+        top = self._top = Process(self._host.process.table)
         top.on_end.append(lambda: self._observer.exited(self._name, top.pid, top.status or 0))
         top.start(lambda: self._main(replace(self._host, process=top)))
-        self._observer.started(self._name, top.pid)
+        self.top_pid = top.pid
+        self._observer.started(
+            self._name, "tracker" if self._name == TRACKER else "launcher", top.pid
+        )
 
     async def halt(self) -> int:
         processes = self._processes()
@@ -59,16 +66,18 @@ class SimMachine:
         for process in self._processes():
             process.resume("freeze")
 
-    def census(self) -> Census:
+    def count_resources(self) -> ResourceCount:
         processes = self._processes()
         descriptors = sum(len(process.descriptors) for process in processes)
-        return Census(len(processes), descriptors, len(self._host.board.folders))
+        return ResourceCount(len(processes), descriptors, len(self._host.board.folders))
 
     def usage(self, pid: int) -> Usage | None:
         return None  # It would be the simulator's, not a device's.
 
 
 class SimDevice(SimMachine):
+    """A simulated machine that runs the launcher and its servers."""
+
     def __init__(
         self,
         name: str,

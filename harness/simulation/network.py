@@ -6,26 +6,28 @@ from collections import deque
 
 import trio
 
-from harness.simulation.connection import End, Route, failure, pair
+from harness.simulation.connection import ConnectionEnd, Route, failure, pair
 from harness.simulation.process import Process
 from harness.targets.link import BOTH, Direction
 from rpcstack.protocol.address import Address
 
 
 class Listener:
+    """A simulated listening port."""
+
     def __init__(self, network: "Network", process: Process, address: Address) -> None:
         self.address = address
         self.process = process
         self._network = network
-        self._backlog: deque[End] = deque()
+        self._backlog: deque[ConnectionEnd] = deque()
         self._changed = trio.Event()
         process.descriptors[self] = None
 
-    def offer(self, end: End) -> None:
+    def offer(self, end: ConnectionEnd) -> None:
         self._backlog.append(end)
         self._changed.set()
 
-    async def accept(self) -> End:
+    async def accept(self) -> ConnectionEnd:
         await self.process.scheduled()
         while not self._backlog:
             if self not in self.process.descriptors:
@@ -45,6 +47,8 @@ class Listener:
 
 
 class Network:
+    """Connects simulated machines by their addresses."""
+
     def __init__(self, default: Route) -> None:
         self.listeners: dict[Address, Listener] = {}
         self._default = default
@@ -61,7 +65,7 @@ class Network:
         self.listeners[address] = Listener(self, process, address)
         return self.listeners[address]
 
-    async def connect(self, process: Process, origin: str, address: Address) -> End:
+    async def connect(self, process: Process, origin: str, address: Address) -> ConnectionEnd:
         route, way = self._routes.get((origin, address.host), (self._default, BOTH[0]))
 
         async def shake_hands() -> None:

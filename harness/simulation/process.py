@@ -11,10 +11,12 @@ import trio
 
 
 class Descriptor(Protocol):
+    """Something that closes when its process ends."""
+
     def close(self) -> None: ...
 
 
-class System:
+class ProcessTable:
     """What all the processes of one simulation share."""
 
     def __init__(self, nursery: trio.Nursery) -> None:
@@ -24,9 +26,11 @@ class System:
 
 
 class Process:
-    def __init__(self, system: System, parent: "Process | None" = None) -> None:
-        self.system = system
-        self.pid = next(system.pids)
+    """A group of tasks that can be stopped and killed as one."""
+
+    def __init__(self, table: ProcessTable, parent: "Process | None" = None) -> None:
+        self.table = table
+        self.pid = next(table.pids)
         self.status: int | None = None  # Until it ends.
         self.ended = trio.Event()
         self.ended_at = math.inf
@@ -68,13 +72,13 @@ class Process:
             except Exception:
                 status = 1
                 if self.is_alive:
-                    self.system.crashes.append(traceback.format_exc())
+                    self.table.crashes.append(traceback.format_exc())
             del self._tasks[scope]
             if is_main:
                 self.end(status)
 
         if self.is_alive:
-            self.system.nursery.start_soon(run)
+            self.table.nursery.start_soon(run)
 
     def end(self, status: int = -SIGKILL) -> None:
         """Its descendants go with it, as the stack's fork servers see to on Linux."""

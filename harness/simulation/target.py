@@ -1,4 +1,4 @@
-"""A simulated site. Its daemons run at their default settings, so its times are lifelike."""
+"""A simulated testbed. Its daemons run at their default settings, so its times are lifelike."""
 
 import ipaddress
 import itertools
@@ -8,18 +8,19 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
+from harness.history.description import TVM_CAPABILITIES, Description, Limits
 from harness.history.events import TRACKER, TUNER
 from harness.kernels.artifacts import Artifact
 from harness.simulation.clock import run_repeatably
 from harness.simulation.connection import Route
 from harness.simulation.host import SimHost
-from harness.simulation.job import Board
+from harness.simulation.job import BoardState
 from harness.simulation.machines import SimDevice, SimMachine
 from harness.simulation.network import Network
-from harness.simulation.process import Process, System
-from harness.targets.description import Description, Limits
-from harness.targets.interface import DeviceMachine, Machine, Observer, Profile, Site
+from harness.simulation.process import Process, ProcessTable
+from harness.targets.interface import DeviceMachine, Machine, Profile, TrackedTestbed
 from harness.targets.link import Link
+from harness.targets.observer import Observer
 from rpcstack.host import Host
 from rpcstack.protocol.address import Address
 from rpcstack.server.policies import BUILT_IN
@@ -45,10 +46,12 @@ _LIFELIKE = Limits(
 
 
 class Simulation:
+    """The target `sim`: the whole stack on a virtual clock."""
+
     description = Description(
         "sim",
         _LIFELIKE,
-        ("counter", "launcher", "ipv6", "start", "reboot", "local", "simulated"),
+        ("counter", "launcher", "ipv6", "start", "reboot", "local", "simulated", *TVM_CAPABILITIES),
         policies=tuple(BUILT_IN),
     )
 
@@ -60,24 +63,28 @@ class Simulation:
         return run_repeatably(main, seed)
 
     @asynccontextmanager
-    async def open_site(self, observer: Observer, seed: int, ipv6: bool) -> AsyncIterator[Site]:
+    async def open_testbed(
+        self, observer: Observer, seed: int, ipv6: bool
+    ) -> AsyncIterator[TrackedTestbed]:
         async with background() as nursery:
-            system = System(nursery)
-            site = SimSite(system, observer, seed, ipv6, self._noisy)
+            table = ProcessTable(nursery)
+            testbed = SimTestbed(table, observer, seed, ipv6, self._noisy)
             try:
-                yield site
+                yield testbed
             finally:
-                for machine in site.machines:  # A frozen one could not be cancelled.
+                for machine in testbed.machines.values():  # A frozen one could not be cancelled.
                     await machine.halt()
-        if system.crashes:
-            raise RuntimeError(f"a simulated process crashed:\n{system.crashes[0]}")
+        if table.crashes:
+            raise RuntimeError(f"a simulated process crashed:\n{table.crashes[0]}")
 
 
-class SimSite:
+class SimTestbed:
+    """A simulated tracker, clients and devices, and the network between them."""
+
     artifact = Artifact("kernel.sim", b"simulated")
 
-    def __init__(self, system: System, observer: Observer, seed: int, ipv6: bool, noisy: bool):
-        self._system = system
+    def __init__(self, table: ProcessTable, observer: Observer, seed: int, ipv6: bool, noisy: bool):
+        self._table = table
         self._observer = observer
         self._seed = seed
         self._noisy = noisy
@@ -94,7 +101,7 @@ class SimSite:
         self.tracker: Machine = SimMachine(
             TRACKER, tracker_host, observer, lambda host: Tracker(host, settings).run()
         )
-        self.machines = [self.tracker]
+        self.machines = {TRACKER: self.tracker}
 
     async def add_machine(self, name: str, policy: str, profile: Profile) -> DeviceMachine:
         host = self._host(name, profile.compute_s)
@@ -103,7 +110,7 @@ class SimSite:
             route = Route(link, profile.latency_s, profile.bytes_per_s, self._noisy)
             self._network.join(host.ip, other, route)
         settings = ServerSettings(profile.key, tracker=self.tracker_address, on_timeout=policy)
-        self.machines.append(device := SimDevice(name, host, self._observer, settings, links))
+        self.machines[name] = device = SimDevice(name, host, self._observer, settings, links)
         return device
 
     def beat_path(self, job: int) -> str:
@@ -115,5 +122,7 @@ class SimSite:
 
     def _host(self, name: str, compute_s: float = 0) -> SimHost:
         report = partial(self._observer.log, name)
-        process, ip = Process(self._system), next(self._ips)
-        return SimHost(process, self._network, ip, Board(compute_s), self._random(name), report)
+        process, ip = Process(self._table), next(self._ips)
+        return SimHost(
+            process, self._network, ip, BoardState(compute_s), self._random(name), report
+        )

@@ -1,26 +1,27 @@
 """The target file: a public, versioned format, which docs/targets.md describes."""
 
 import importlib.util
-import shutil
-import string
-import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from harness.errors import WrongUse
-from harness.targets.description import Capability, Description, Limits, Trait
+from harness.history.description import (
+    TVM,
+    TVM_CAPABILITIES,
+    Capability,
+    Description,
+    Limits,
+    Trait,
+)
+from harness.targets.commands import Command, fill, vet_placeholders, vet_program
 from harness.userfiles import read_versioned
 
 FORMAT = 1
 
-Command = Annotated[tuple[str, ...], Meta(min_length=1)]
-_TRACKER_PLACEHOLDERS = ("python", "host", "port", "port_end")
-_SERVER_PLACEHOLDERS = (
-    *_TRACKER_PLACEHOLDERS,
-    *("key", "tracker", "tracker_host", "tracker_port", "policy"),
-)
+_PORT_PLACEHOLDERS = ("host", "port", "port_end")
+_TVM_PLACEHOLDERS = ("key", "tracker", "tracker_host", "tracker_port", "policy")
+_ONLY_FOR_TVM = ("tracker", "compiler", "policies", "capabilities")
 _OUR_TRACKER = (
     *("{python}", "-m", "rpcstack", "tracker", "--log-json"),
     *("--host={host}", "--port={port}", "--port-end={port_end}"),
@@ -28,10 +29,14 @@ _OUR_TRACKER = (
 
 
 class TrackerTable(Struct, frozen=True, forbid_unknown_fields=True):
+    """How the tracker is started."""
+
     command: Command = _OUR_TRACKER
 
 
 class ServerTable(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a device's server is started, and where it runs."""
+
     command: Command
     reboot: Command | None = None
     restart: Command | None = None
@@ -40,11 +45,15 @@ class ServerTable(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a target file holds."""
+
     format: int
-    server: ServerTable
+    driver: str = TVM
+    job: dict[str, Any] = {}  # The driver's own settings.
+    server: ServerTable | None = None
     tracker: TrackerTable = TrackerTable()
     name: Annotated[str, Meta(pattern=r"^[\w.+-]+\Z")] | None = None
-    kernels: Literal["native", "python"] = "native"
+    kernels: Literal["native", "python"] | None = None  # None: as suits the driver.
     compiler: Command = ("cc",)
     host: str = "127.0.0.1"
     needs_tvm: bool = False
@@ -54,57 +63,67 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
     environment: dict[str, str] = {}
     limits: Limits = Limits()
 
+    @classmethod
+    def read(cls, path: Path) -> "TargetFile":
+        return read_versioned(path, "toml", cls, "target file", FORMAT)
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.server and self.server.remote)
+
     def describe(self, default_name: str) -> Description:
         capabilities: list[Capability] = [*self.capabilities, "start"]
-        if not self.server.remote:
+        if not self.is_remote:
             capabilities += "local", "processes"
-        if self.server.reboot or not self.server.remote:
+        if not self.is_remote or (self.server and self.server.reboot):
             capabilities.append("reboot")
+        if self.driver == TVM:
+            capabilities += TVM_CAPABILITIES
         name = self.name or default_name
-        return Description(name, self.limits, tuple(capabilities), self.traits, self.policies)
+        return Description(
+            name, self.limits, tuple(capabilities), self.traits, self.policies, self.driver
+        )
 
-
-def read_target_file(path: Path, folder: Path) -> TargetFile:
-    """Read it, and find now whatever would stop its commands, which run in `folder`."""
-    file = read_versioned(path, "toml", TargetFile, "target file", FORMAT)
-    server = file.server
-    try:
-        if file.needs_tvm and not importlib.util.find_spec("tvm"):
+    def vet(self, folder: Path) -> None:
+        """Raise ValueError now for whatever would stop its commands, which run in `folder`."""
+        if self.needs_tvm and not importlib.util.find_spec("tvm"):
             raise ValueError("it needs apache-tvm; install this package's tvm extra")
-        if file.limits.hang_s < 5 * (file.limits.session_s + file.limits.grace_s):
+        if self.limits.hang_s < 5 * (self.limits.session_s + self.limits.grace_s):
             raise ValueError("limits.hang_s must be at least 5 times session_s plus grace_s")
-        for where, command, known in (
-            ("tracker.command", file.tracker.command, _TRACKER_PLACEHOLDERS),
-            ("server.command", server.command, _SERVER_PLACEHOLDERS),
-            ("server.reboot", server.reboot, _SERVER_PLACEHOLDERS),
-            ("server.restart", server.restart, _SERVER_PLACEHOLDERS),
-        ):
-            if command:
-                _vet(where, command, known, folder, file.environment.get("PATH"))
-        if len(file.policies) > 1 and not any("{policy}" in word for word in server.command):
+        if self.driver == TVM:
+            self._vet_for_tvm(folder)
+        else:
+            self._vet_for_another_driver(folder)
+
+    def _vet_for_tvm(self, folder: Path) -> None:
+        if self.job:
+            raise ValueError(
+                'the tvm driver takes no [job]; name another, as in driver = "command"'
+            )
+        if not self.server:
+            raise ValueError("it needs a [server] with a command, or a driver other than tvm")
+        self._vet_command("tracker.command", self.tracker.command, _PORT_PLACEHOLDERS, folder)
+        self._vet_server((*_PORT_PLACEHOLDERS, *_TVM_PLACEHOLDERS), folder)
+        if len(self.policies) > 1 and not any("{policy}" in word for word in self.server.command):
             raise ValueError("it lists several policies, but server.command has no {policy}")
-    except ValueError as error:
-        raise WrongUse(f"cannot use the target file {path}: {error}") from None
-    return file
 
+    def _vet_for_another_driver(self, folder: Path) -> None:
+        defaults = {field.name: field.default for field in structs.fields(self)}
+        misplaced = [key for key in _ONLY_FOR_TVM if getattr(self, key) != defaults[key]]
+        misplaced += ['kernels = "native"'] * (self.kernels == "native")
+        misplaced += ["server.remote"] * self.is_remote
+        if misplaced:
+            raise ValueError(f"only the tvm driver takes {misplaced[0]}")
+        self._vet_server(_PORT_PLACEHOLDERS, folder)
 
-def _vet(
-    where: str, command: Command, known: tuple[str, ...], folder: Path, search_path: str | None
-) -> None:
-    for word in command:
-        try:
-            names = [name for _, name, _, _ in string.Formatter().parse(word) if name is not None]
-        except ValueError:
-            raise ValueError(f"{where} has a lone brace in {word!r}; write it twice") from None
-        for name in names:
-            if name not in known:
-                choices = ", ".join(f"{{{one}}}" for one in known)
-                raise ValueError(f"{where} has the unknown placeholder {{{name}}}; use {choices}")
-    program = fill(command, **dict.fromkeys(known, "") | {"python": sys.executable})[0]
-    if not shutil.which(folder / program if "/" in program else program, path=search_path):
-        hint = "; give each argument as a string of its own" if " " in program else ""
-        raise ValueError(f"{where} runs {program!r}, which is missing or not executable{hint}")
+    def _vet_server(self, placeholders: tuple[str, ...], folder: Path) -> None:
+        for key in "command", "reboot", "restart":
+            if command := getattr(self.server, key, None):
+                self._vet_command(f"server.{key}", command, placeholders, folder)
 
-
-def fill(command: Command, **values: str) -> list[str]:
-    return [word.format_map(values) for word in command]
+    def _vet_command(
+        self, where: str, command: Command, placeholders: tuple[str, ...], folder: Path
+    ) -> None:
+        vet_placeholders(where, command, placeholders)
+        program = fill(command, **dict.fromkeys(placeholders, ""))[0]
+        vet_program(where, program, folder, self.environment.get("PATH"))

@@ -1,17 +1,17 @@
 """What the scenario engine needs from a target."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Literal, Protocol, TypeVar
 
 from msgspec import Meta, Struct
 
-from harness.history.events import Census, Usage
+from harness.history.description import Description
+from harness.history.events import ResourceCount, Usage
 from harness.kernels.artifacts import Artifact
 from harness.kernels.beats import Sighting
-from harness.targets.description import Description
 from harness.targets.link import Link
-from rpcstack.events import AnyEvent
+from harness.targets.observer import Observer
 from rpcstack.host import Host
 from rpcstack.protocol.address import Address
 
@@ -32,24 +32,10 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True):
     faults_per_hour: _Positive = 6.0  # In a soak.
 
 
-class Observer(Protocol):
-    """Where a site sends what its programs say and do."""
-
-    def log(self, source: str, entry: AnyEvent | str) -> None: ...
-
-    def started(self, machine: str, pid: int) -> None:
-        """A machine's top process has been started."""
-
-    def exited(self, machine: str, pid: int, status: int) -> None:
-        """It has ended, and not because the machine was halted."""
-
-    def halted(self, machine: str) -> None: ...
-
-    def sampled(self, pid: int, usage: Usage) -> None: ...
-
-
 class Machine(Protocol):
     """A tracker's or a device's processes. Verbs that return a count say how many they hit."""
+
+    top_pid: int | None  # Of the process that the last boot started, dead or alive.
 
     async def boot(self) -> None:
         """Start its top process, unless that is running already."""
@@ -61,16 +47,22 @@ class Machine(Protocol):
 
     def thaw(self) -> None: ...
 
-    def census(self) -> Census: ...
+    def count_resources(self) -> ResourceCount: ...
 
     def usage(self, pid: int) -> Usage | None: ...
 
 
 class DeviceMachine(Machine, Protocol):
-    to_tracker: Link
-    to_clients: Link
+    """A device's processes, and its links."""
+
     first_address: Address  # Where its server tries to listen first.
     host: Host  # For a program of the harness's own on that machine.
+
+    @property
+    def to_tracker(self) -> Link: ...
+
+    @property
+    def to_clients(self) -> Link: ...
 
     def owns(self, address: Address) -> bool: ...
 
@@ -89,29 +81,38 @@ class DeviceMachine(Machine, Protocol):
     async def sight(self, job: int) -> Sighting: ...
 
 
-class Site(Protocol):
+class Testbed(Protocol):
     """The machines of one scenario."""
 
-    host: Host  # The clients'.
-    tracker_address: Address
-    vacant_address: Address  # Nobody listens there.
-    artifact: Artifact
-
     @property
-    def tracker(self) -> Machine: ...
+    def machines(self) -> Mapping[str, Machine]: ...
 
     def beat_path(self, job: int) -> str: ...
 
     async def add_machine(self, name: str, policy: str, profile: Profile) -> DeviceMachine: ...
 
 
+class TrackedTestbed(Testbed, Protocol):
+    """A testbed whose devices are reached through a tracker."""
+
+    host: Host  # The clients'.
+    tracker_address: Address
+    vacant_address: Address  # Nobody listens there.
+    artifact: Artifact  # The kernels' interpreter, in the form that its devices load.
+
+    @property
+    def tracker(self) -> Machine: ...
+
+
 class Target(Protocol):
+    """Where a system runs: it makes a fresh testbed for each scenario."""
+
     description: Description
 
     def run(self, main: Callable[[], Awaitable[T]], seed: int) -> T:
         """Run trio, on this target's clock."""
 
-    def open_site(
+    def open_testbed(
         self, observer: Observer, seed: int, ipv6: bool
-    ) -> AbstractAsyncContextManager[Site]:
+    ) -> AbstractAsyncContextManager[Testbed]:
         """Nothing is booted yet, and nothing is left when the block ends."""

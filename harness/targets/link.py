@@ -33,6 +33,8 @@ class Flow(Protocol):
 
 
 class Impairment(Struct, frozen=True):
+    """One thing that is wrong with a link."""
+
     blocked: tuple[Direction, ...] = ()
     only: tuple[Flow, ...] | None = None  # Which connections are blocked. None: all, new ones too.
     delay_s: float = 0.0
@@ -41,6 +43,8 @@ class Impairment(Struct, frozen=True):
 
 
 class Link:
+    """The impairments and the open connections between a device and one other machine."""
+
     def __init__(self, random: Random) -> None:
         self.random = random
         self.flows: dict[Flow, None] = {}

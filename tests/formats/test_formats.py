@@ -7,7 +7,7 @@ from harness.explore.plan import Plan
 from harness.report import write_reports
 from harness.results import Run
 from harness.results.expectations import Expectations
-from harness.targets.lookup import find_target
+from harness.runner.lookup import find_target
 from rpcstack.tuner import Journal, Trial
 
 ONE = Path(__file__).with_name("1")

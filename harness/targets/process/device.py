@@ -1,55 +1,56 @@
 """A device whose server is started by a target file's command."""
 
 import resource
-from contextlib import suppress
-from random import Random
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import psutil
 import trio
 
 from harness.controls import SABOTAGE_FILE_VARIABLE
-from harness.errors import WrongUse
+from harness.errors import Unsupported, WrongUse
 from harness.kernels import beats, interpreter
-from harness.targets.interface import Observer, Sabotage, Site
+from harness.targets.interface import Sabotage
 from harness.targets.link import Link
-from harness.targets.process.machine import ProcessMachine
-from harness.targets.process.tree import Launch, Tree
+from harness.targets.observer import Observer
+from harness.targets.process.launching import DevicePlan
+from harness.targets.process.machine import LogReader, ProcessMachine
+from harness.targets.process.tree import Launch, ProcessTree, open_tree
 from rpcstack.host import Host
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.address import Address
 
 
-class DevicePlan(NamedTuple):
-    server: Launch
-    reboot: Launch | None
-    restart: Launch | None
-    host: str
-    ports: range
-    is_remote: bool
-    command_s: float  # The most that `reboot` or `restart` may take.
-
-
 class ProcessDevice(ProcessMachine):
+    """A device of real processes. Its links lead to its tracker and to its clients."""
+
     def __init__(
         self,
         name: str,
-        tree: Tree,
+        tree: ProcessTree,
         plan: DevicePlan,
         observer: Observer,
-        site: Site,
-        random: Random,
+        beat_path: Callable[[int], str],
+        links: tuple[Link, Link] | None,
     ) -> None:
         self._sabotage = tree.folder / "sabotage"
         self.sabotage_starts(None)
-        env = plan.server.env | {SABOTAGE_FILE_VARIABLE: str(self._sabotage)}
-        super().__init__(name, tree, plan.server._replace(env=env), observer)
-        self.to_tracker, self.to_clients = Link(random), Link(random)
-        self.first_address = Address(plan.host, plan.ports.start)
+        env = plan.top.env | {SABOTAGE_FILE_VARIABLE: str(self._sabotage)}
+        super().__init__(name, plan.role, tree, plan.top._replace(env=env), observer)
+        self.first_address = plan.first_address
         self.host: Host = LinuxHost()
         self._plan = plan
-        self._site = site
+        self._beat_path = beat_path
+        self._links = links
         self._server: psutil.Process | None = None
+
+    @property
+    def to_tracker(self) -> Link:
+        return self._link(0)
+
+    @property
+    def to_clients(self) -> Link:
+        return self._link(1)
 
     def owns(self, address: Address) -> bool:
         return address.port in self._plan.ports
@@ -91,7 +92,12 @@ class ProcessDevice(ProcessMachine):
         async def peek(path: str) -> str:
             return interpreter.peek(path)
 
-        return await beats.sight(peek, self._site.beat_path(job))
+        return await beats.sight(peek, self._beat_path(job))
+
+    def _link(self, index: int) -> Link:
+        if not self._links:
+            raise Unsupported("its driver has no links that can be impaired")
+        return self._links[index]
 
     async def _start(self) -> None:
         await self._run("restart", self._plan.restart)
@@ -104,9 +110,9 @@ class ProcessDevice(ProcessMachine):
         if launch:
             with trio.move_on_after(self._plan.command_s):
                 if status := await self.tree.run(launch):
-                    raise WrongUse(f"server.{purpose} of {self._name} ended with status {status}")
+                    raise WrongUse(f"server.{purpose} of {self.name} ended with status {status}")
                 return
-            raise WrongUse(f"server.{purpose} of {self._name} took longer than limits.start_s")
+            raise WrongUse(f"server.{purpose} of {self.name} took longer than limits.start_s")
 
     def _listens(self, process: psutil.Process) -> bool:
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
@@ -115,3 +121,18 @@ class ProcessDevice(ProcessMachine):
                 for held in process.net_connections("tcp")
             )
         return False
+
+
+@asynccontextmanager
+async def open_device(
+    name: str,
+    plan: DevicePlan,
+    observer: Observer,
+    beat_path: Callable[[int], str],
+    links: tuple[Link, Link] | None = None,
+) -> AsyncIterator[ProcessDevice]:
+    """It is not booted yet, and nothing of it is left when the block ends."""
+    async with open_tree(LogReader(name, observer)) as tree:
+        if plan.restart:
+            await tree.run_at_the_end(plan.restart)
+        yield ProcessDevice(name, tree, plan, observer, beat_path, links)

@@ -1,4 +1,4 @@
-"""A machine whose processes are real, and descend from one keeper."""
+"""A machine whose processes are real, and descend from one reaper."""
 
 import os
 from collections.abc import Callable
@@ -10,10 +10,10 @@ import msgspec
 import psutil
 import trio
 
-from harness.history.events import Census, Usage
+from harness.history.events import ResourceCount, Usage
 from harness.kernels.beats import stat_fields
-from harness.targets.interface import Observer
-from harness.targets.process.tree import Launch, Tree
+from harness.targets.observer import Observer
+from harness.targets.process.tree import Launch, ProcessTree
 from rpcstack.events import AnyEvent, Output, Stopped
 from rpcstack.folders import remove_tree
 
@@ -23,12 +23,16 @@ _MAJOR_FAULTS = 9  # In /proc/PID/stat, after the name.
 _RAW_LINES, _RAW_LINE_CHARACTERS = 20_000, 2_000
 
 
-class _Stamp(msgspec.Struct):
+class _LogStamp(msgspec.Struct):
+    """What each JSON line of the stack's log says of its own process."""
+
     process: int
     collections: int
 
 
 class LogReader:
+    """Turns the lines that a machine prints into entries of the history."""
+
     def __init__(self, name: str, observer: Observer) -> None:
         self._name = name
         self._observer = observer
@@ -37,7 +41,7 @@ class LogReader:
     def __call__(self, line: bytes) -> None:
         try:
             event: AnyEvent = msgspec.json.decode(line, type=AnyEvent)
-            stamp = msgspec.json.decode(line, type=_Stamp)
+            stamp = msgspec.json.decode(line, type=_LogStamp)
         except ValueError:
             self._take_raw(line.decode(errors="replace"))
             return
@@ -54,9 +58,15 @@ class LogReader:
 
 
 class ProcessMachine:
-    def __init__(self, name: str, tree: Tree, launch: Launch, observer: Observer) -> None:
-        self._name = name
+    """Boots, halts, freezes and counts the processes below one reaper."""
+
+    def __init__(
+        self, name: str, role: str, tree: ProcessTree, launch: Launch, observer: Observer
+    ) -> None:
+        self.name = name
         self.tree = tree
+        self.top_pid: int | None = None
+        self._role = role
         self._temporary = tree.folder / "tmp"
         self._launch = launch._replace(env=launch.env | {"TMPDIR": str(self._temporary)})
         self._observer = observer
@@ -76,7 +86,7 @@ class ProcessMachine:
             count = self.freeze()
             await self.tree.kill()
             self._is_up, self._frozen = False, []
-            self._observer.halted(self._name)
+            self._observer.halted(self.name)
             remove_tree(self._temporary)
             await self._after_halt()
         return count
@@ -97,10 +107,10 @@ class ProcessMachine:
             with suppress(psutil.NoSuchProcess):
                 self._frozen.pop().resume()
 
-    def census(self) -> Census:
+    def count_resources(self) -> ResourceCount:
         processes = self.tree.processes()
         descriptors = sum(self._ask_each(psutil.Process.num_fds, processes))
-        return Census(len(processes), descriptors, _count_entries(self._temporary))
+        return ResourceCount(len(processes), descriptors, _count_entries(self._temporary))
 
     def clean_temporary(self) -> int:
         entries = list(self._temporary.iterdir())
@@ -121,10 +131,10 @@ class ProcessMachine:
         def on_start(pid: int) -> Callable[[int], None]:
             def on_exit(status: int) -> None:
                 self._is_up = False
-                self._observer.exited(self._name, pid, status)
+                self._observer.exited(self.name, pid, status)
 
-            self._is_up = True
-            self._observer.started(self._name, pid)
+            self._is_up, self.top_pid = True, pid
+            self._observer.started(self.name, self._role, pid)
             return on_exit
 
         await self.tree.start(self._launch, on_start)

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 
 import trio
 
-from harness.targets.clients import ObservedHost
-from harness.targets.interface import DeviceMachine, Observer
+from harness.targets.interface import DeviceMachine
 from harness.targets.link import BOTH, Direction, Link
+from harness.targets.observed_host import ObservedHost
+from harness.targets.observer import Observer
 from rpcstack.host import Connection
 from rpcstack.host.linux import sockets
 from rpcstack.host.linux.sockets import SocketStream
@@ -19,8 +20,8 @@ from rpcstack.tasks import together
 _PIECE_BYTES = 1 << 16
 
 
-class Relayed:
-    """One connection."""
+class RelayedConnection:
+    """Copies one connection's bytes both ways, as its link allows."""
 
     def __init__(self, link: Link, device: SocketStream, other: SocketStream) -> None:
         self._link = link
@@ -84,7 +85,7 @@ async def relay_to_tracker(link: Link, address: Address, tracker: Address) -> No
     async def carry(device: SocketStream) -> None:
         with closing(device), suppress(OSError):
             await link.passable(*BOTH)
-            await Relayed(link, device, await sockets.connect(tracker)).run()
+            await RelayedConnection(link, device, await sockets.connect(tracker)).run()
 
     async with together() as nursery:
         with closing(await sockets.listen(address)) as listener:
@@ -112,11 +113,15 @@ class ClientHost(ObservedHost):
         await machine.to_clients.passable(*BOTH)
         device = await sockets.connect(address)
         near, far = trio.socket.socketpair()
-        self._nursery.start_soon(Relayed(machine.to_clients, device, SocketStream(far)).run)
+        self._nursery.start_soon(
+            RelayedConnection(machine.to_clients, device, SocketStream(far)).run
+        )
         return _NearEnd(near, device)
 
 
 class _NearEnd(SocketStream):
+    """The client's end of a relayed connection, with the addresses of the real one."""
+
     def __init__(self, sock: trio.socket.SocketType, real: Connection) -> None:
         super().__init__(sock)
         self.local, self.peer = real.local, real.peer

@@ -1,4 +1,4 @@
-"""The harness's handle on a keeper, and through it on a tree of processes that it started."""
+"""The harness's handle on a reaper, and through it on a tree of processes that it started."""
 
 import json
 import os
@@ -14,20 +14,24 @@ import psutil
 import trio
 
 from harness.errors import WrongUse
-from harness.targets.process import keeper
+from harness.targets.process import reaper
 from rpcstack.tasks import background
 
 _LONGEST_LINE_BYTES = 1 << 16
 
 
 class Launch(NamedTuple):
+    """A command, ready to be started."""
+
     args: list[str]
     env: dict[str, str]
     cwd: str
 
 
-class Tree:
-    folder: Path  # Lasts as long as the keeper.
+class ProcessTree:
+    """Starts, lists and kills processes through one reaper."""
+
+    folder: Path  # Lasts as long as the reaper.
 
     def __init__(self, process: trio.Process, on_line: Callable[[bytes], None]) -> None:
         self._process = process
@@ -93,12 +97,12 @@ class Tree:
         async for data in self._process.stdout:
             *lines, rest = (rest[:_LONGEST_LINE_BYTES] + data).split(b"\n")
             for line in filter(None, lines):
-                if line.startswith(keeper.MARK):
-                    self._hear(json.loads(line.removeprefix(keeper.MARK)))
+                if line.startswith(reaper.MARK):
+                    self._hear(json.loads(line.removeprefix(reaper.MARK)))
                 else:
                     self._on_line(line)
             await self._may_read.wait()
-        raise ChildProcessError("a keeper process of the harness has died")
+        raise ChildProcessError("a reaper process of the harness has died")
 
     def _hear(self, report: list[Any]) -> None:
         match report:
@@ -112,10 +116,10 @@ class Tree:
 
 
 @asynccontextmanager
-async def open_tree(on_line: Callable[[bytes], None]) -> AsyncIterator[Tree]:
+async def open_tree(on_line: Callable[[bytes], None]) -> AsyncIterator[ProcessTree]:
     # In its own session, so that Ctrl-C does not stop it before it has cleaned up.
     process = await trio.lowlevel.open_process(
-        [sys.executable, "-P", keeper.__file__],
+        [sys.executable, "-P", reaper.__file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
@@ -123,7 +127,7 @@ async def open_tree(on_line: Callable[[bytes], None]) -> AsyncIterator[Tree]:
     assert process.stdin
     assert process.stdout
     try:
-        tree = Tree(process, on_line)
+        tree = ProcessTree(process, on_line)
         async with background(tree._read):
             tree.folder = Path(await tree._answers.receive())
             yield tree

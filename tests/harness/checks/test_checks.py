@@ -6,8 +6,8 @@ from msgspec import structs
 from harness.api import HELD, Fault, History, Kernel, Step, check, events, faults
 from harness.checks import STANDARD
 from harness.explore.mutants import all_mutants
-from harness.faults.kernels import good, hang, timed
-from harness.history.events import Census
+from harness.history.events import ResourceCount
+from harness.kernels.library import good, hang, timed
 from tests.simulated import simulate
 
 
@@ -48,7 +48,7 @@ TAMPERING = {
     "once, in order": (events.TrialRecorded, {"answer": 1}),
     "blame is right": (events.TrialRecorded, {"outcome": "crash"}),
     "timings are true": (events.TrialRecorded, {"seconds": 1.5}),
-    "nothing leaks": (events.CensusTaken, {"found": Census(files=99)}),
+    "nothing leaks": (events.CensusTaken, {"found": ResourceCount(files=99)}),
     "ledger adds up": (events.ProcessChanged, {"state": "running"}),
 }
 

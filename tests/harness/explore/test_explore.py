@@ -1,14 +1,13 @@
 import json
-from typing import get_args
 
 import pytest
 
 from harness.controls import FINISH_WITHOUT_KILL
 from harness.errors import WrongUse
 from harness.explore.fleets import make_fleet
-from harness.explore.plan import FORMAT, MENU, Plan, PlannedFault, Strike
+from harness.explore.plan import FORMAT, Plan, PlannedFault
 from harness.faults import Freeze, Reboot
-from harness.faults.kernels import good, hang
+from harness.kernels.library import good, hang
 from harness.results import Run
 from tests.daemons import command
 
@@ -18,10 +17,6 @@ def test_fleets_are_seeded_and_varied():
     keys = {profile.key for seed in range(20) for profile in make_fleet(seed, 8)}
     assert any(":" in key for key in keys)
     assert not all(key.isascii() for key in keys)
-
-
-def test_the_menu_holds_every_fault_that_a_plan_can():
-    assert {type(fault) for fault in MENU} == set(get_args(PlannedFault))
 
 
 def test_finish_without_its_kill_is_found_shrunk_and_replayed(tmp_path):
@@ -46,7 +41,10 @@ def test_finish_without_its_kill_is_found_shrunk_and_replayed(tmp_path):
 
 @pytest.fixture
 def path(tmp_path):
-    strikes = [Strike(0, "at the deadline", 0, Freeze(), 5), Strike(1, "at once", 1, Reboot(), 3)]
+    strikes = [
+        PlannedFault(0, "at the deadline", 0, Freeze(), 5),
+        PlannedFault(1, "at once", 1, Reboot(), 3),
+    ]
     Plan(FORMAT, 1, "finish", make_fleet(0, 2), [good, hang], strikes).write(tmp_path / "plan.json")
     return tmp_path / "plan.json"
 

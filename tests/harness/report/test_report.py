@@ -8,11 +8,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness.api import Profile, controls, faults
 from harness.checks.check import Evidence, Finding
-from harness.faults.kernels import good, hang
+from harness.kernels.library import good, hang
 from harness.report import publish
 from harness.report.statistics import spread
 from harness.results import Run
-from harness.runner import Judged
+from harness.runner import JudgedHistory
 from tests.daemons import command
 from tests.simulated import simulate
 
@@ -150,7 +150,7 @@ def test_thinning_never_drops_a_violation(visit, tmp_path):
 
     farm, judged = simulate(long)
     evidence = [Evidence(100 + n / 1000, "board-1", f"number {n}") for n in range(300)]
-    thinned = Judged(judged.history, [Finding("mine", "violated", "x", evidence)]).result(
+    thinned = JudgedHistory(judged.history, [Finding("mine", "violated", "x", evidence)]).result(
         farm, "s", "", ""
     )
     page = visit(save(tmp_path, thinned))

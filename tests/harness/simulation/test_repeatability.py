@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 
 from harness.api import faults
-from harness.faults.kernels import good, hang, segfault
+from harness.kernels.library import good, hang, segfault
 from tests.daemons import command
 from tests.simulated import simulate
 

@@ -5,7 +5,7 @@ import pytest
 
 from harness.errors import WrongUse
 from harness.results import Run
-from harness.targets.lookup import find_target
+from harness.runner.lookup import find_target
 from tests.daemons import command
 
 SERVER = '"{python}", "-m", "rpcstack", "server", "--runtime=python", "--tracker={tracker}"'

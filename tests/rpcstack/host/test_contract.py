@@ -10,14 +10,14 @@ from signal import SIGKILL, SIGSEGV
 import pytest
 import trio
 
-from harness.faults import kernels
+from harness.kernels import library as kernels
 from harness.kernels.artifacts import python_artifact
 from harness.simulation.clock import run_repeatably
 from harness.simulation.connection import Route
 from harness.simulation.host import SimHost
-from harness.simulation.job import Board
+from harness.simulation.job import BoardState
 from harness.simulation.network import Network
-from harness.simulation.process import Process, System
+from harness.simulation.process import Process, ProcessTable
 from harness.targets.link import Link
 from harness.targets.process.ports import claim_ports
 from rpcstack.client import Patience, Session
@@ -65,14 +65,14 @@ def on_linux(test):
 def in_simulation(test):
     async def main():
         async with background() as nursery:
-            system, random = System(nursery), Random(0)
+            table, random = ProcessTable(nursery), Random(0)
             network = Network(Route(Link(random), 0.001, is_noisy=True))
             host = SimHost(
-                Process(system), network, "192.0.2.1", Board(1), random, print, obedient_server
+                Process(table), network, "192.0.2.1", BoardState(1), random, print, obedient_server
             )
             with trio.fail_after(60):
                 await test(host, Address(host.ip, 9090))
-        assert not system.crashes
+        assert not table.crashes
 
     run_repeatably(main, 0)
 

@@ -9,7 +9,7 @@ import trio
 import tvm
 from tvm import rpc, te
 
-from harness.faults import kernels
+from harness.kernels import library as kernels
 from harness.kernels.artifacts import native_artifact
 from rpcstack.client import Devices
 from rpcstack.host.linux import LinuxHost

@@ -14,6 +14,7 @@ from harness.api import UNLIMITED, Profile, faults
 from harness.history.events import Logged
 from rpcstack import events
 from rpcstack.client import Devices, NoDevice, RemoteError, SessionTimeout
+from rpcstack.tasks import background
 from rpcstack.tuner import Journal, RetryPolicy, Shape, is_reference, tune
 from tests.simulated import simulate
 
@@ -30,16 +31,18 @@ class Run:
 
         async def scenario(farm):
             self.devices = [await farm.add_device(profile=Profile()) for _ in range(count)]
-            stage, self._began = await farm.start(), trio.current_time()
-            if beside:
-                stage.nursery.start_soon(beside, farm, self.devices)
-            site = stage.site
-            devices = Devices(site.host, site.tracker_address, "board", give_up_s=give_up_s)
-            with devices, trio.fail_after(5000):
-                try:
-                    self.trials = await tune(devices, candidates, measure=self._measure, **options)
-                except NoDevice as error:
-                    self.error = error
+            testbed, self._began = await farm.start(), trio.current_time()
+            devices = Devices(testbed.host, testbed.tracker_address, "board", give_up_s=give_up_s)
+            async with background() as nursery:
+                if beside:
+                    nursery.start_soon(beside, farm, self.devices)
+                with devices, trio.fail_after(5000):
+                    try:
+                        self.trials = await tune(
+                            devices, candidates, measure=self._measure, **options
+                        )
+                    except NoDevice as error:
+                        self.error = error
             self.took_s = self.now
             self._log = [one.entry for one in farm.recorder.events if isinstance(one, Logged)]
 

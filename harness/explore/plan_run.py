@@ -3,47 +3,44 @@
 from collections import Counter
 
 import trio
-from msgspec import structs
 
-from harness import faults
 from harness.checks import STANDARD
 from harness.checks.faults import faults_fired, kernel_fired
-from harness.explore.plan import SESSION_S, Moment, Plan, PlannedFault, Strike
-from harness.farm.device import Device
+from harness.explore.plan import SESSION_S, Moment, Plan, PlannedFault
 from harness.farm.farm import Farm
 from harness.farm.injection import Injection
+from harness.faults import Fault
 from harness.history import History
 from harness.history.events import Granted, JobBegan, Logged
-from rpcstack.events import ServerEnded
+from harness.targets.fleet import Device
 from rpcstack.tasks import background
 
 # A random fault may find nothing to hit. Hits are counted instead.
 CHECKS = tuple(check for check in STANDARD if check is not faults_fired)
-_ON_THE_TRACKER = (faults.TrackerDown, faults.TrackerFreeze, faults.BadFrame)
 
 
-async def inject_scaled(farm: Farm, fault: PlannedFault, device: Device, for_s: float) -> Injection:
+async def inject_scaled(farm: Farm, fault: Fault, device: Device, for_s: float) -> Injection:
     """Inject a fault whose times are in the simulation's seconds."""
     scale = farm.limits.session_s / SESSION_S
-    if isinstance(fault, faults.Delay):
-        fault = structs.replace(fault, seconds=fault.seconds * scale)
-    subject = None if isinstance(fault, _ON_THE_TRACKER) else device
-    return await farm.inject(fault, subject, for_s=for_s * scale)
+    subject = device if fault.takes_device else None
+    return await farm.inject(fault.scaled(scale), subject, for_s=for_s * scale)
 
 
-class Performance:
-    def __init__(self, farm: Farm, plan: Plan) -> None:
+class PlanRun:
+    """Starts a plan's fleet, tunes its workload, and injects each fault at its moment."""
+
+    def __init__(self, farm: Farm, plan: Plan[Fault]) -> None:
         self._farm = farm
         self._plan = plan
-        self._struck: list[tuple[Strike, Injection]] = []
+        self._injected: list[tuple[PlannedFault[Fault], Injection]] = []
 
     async def run(self) -> None:
         farm, plan = self._farm, self._plan
-        farm.needs(*(need for strike in plan.strikes for need in strike.fault.needs))
+        farm.needs(*(need for planned in plan.strikes for need in planned.fault.needs))
         devices = [await farm.add_device(on_timeout=plan.policy, profile=one) for one in plan.fleet]
         async with background() as nursery:
-            for strike in plan.strikes:
-                nursery.start_soon(self._strike, strike, devices[strike.device])
+            for planned in plan.strikes:
+                nursery.start_soon(self._inject, planned, devices[planned.device])
             keys = dict.fromkeys(device.key for device in devices)
             for tuning in [await farm.start_tuning(plan.workload, key=key) for key in keys]:
                 await tuning.wait()
@@ -51,19 +48,19 @@ class Performance:
     def hits(self, history: History) -> Counter[str]:
         """The faults, moments and faulty kernels that demonstrably happened."""
         hits: Counter[str] = Counter()
-        for strike, injection in self._struck:
+        for planned, injection in self._injected:
             if injection.evidence:
-                hits.update((type(strike.fault).__name__, strike.moment))
+                hits.update((type(planned.fault).__name__, planned.moment))
         jobs = (job for job in history.jobs if job.began.ailment != "sick")
         hits.update(job.began.kernel for job in jobs if kernel_fired(job))
         return hits
 
-    async def _strike(self, strike: Strike, device: Device) -> None:
-        await trio.sleep(strike.after_s * self._farm.limits.session_s / SESSION_S)
-        await self._wait_for(strike.moment, device)
+    async def _inject(self, planned: PlannedFault[Fault], device: Device) -> None:
+        await trio.sleep(planned.after_s * self._farm.limits.session_s / SESSION_S)
+        await self._wait_for(planned.moment, device)
         with trio.CancelScope(shield=True):  # A fault that is half injected could not be healed.
-            injection = await inject_scaled(self._farm, strike.fault, device, strike.for_s)
-        self._struck.append((strike, injection))
+            injection = await inject_scaled(self._farm, planned.fault, device, planned.for_s)
+        self._injected.append((planned, injection))
 
     async def _wait_for(self, moment: Moment, device: Device) -> None:
         farm, recorder = self._farm, self._farm.recorder
@@ -88,7 +85,6 @@ class Performance:
             case "during a relaunch":
                 line = await recorder.next(
                     Logged,
-                    lambda line: line.source == device.name and isinstance(line.entry, ServerEnded),
+                    lambda line: line.source == device.name and line.tag == "ServerEnded",
                 )
-                assert isinstance(line.entry, ServerEnded)
                 await trio.sleep(farm.random.uniform(0, line.entry.relaunch_s * 1.05))

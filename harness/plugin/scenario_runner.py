@@ -15,14 +15,14 @@ from msgspec import structs
 from harness.checks.check import Evidence, Finding
 from harness.errors import Unsupported, WrongUse
 from harness.farm.farm import Farm
-from harness.faults.kernels import good
+from harness.kernels.library import good
 from harness.report import vet_folder
 from harness.report.terminal import explain
 from harness.results import Result
 from harness.results.expectations import Expectations
 from harness.runner import run_scenario
+from harness.runner.lookup import DEFAULT, find_target
 from harness.targets.interface import Target
-from harness.targets.lookup import DEFAULT, find_target
 from rpcstack.tasks import ungrouped
 
 _FARM = pytest.StashKey[Farm]()
@@ -31,11 +31,15 @@ _RESULT = pytest.StashKey[Result]()
 
 
 class Simulations(NamedTuple):
+    """What the fixture `simulations` gives a test."""
+
     seed: int
     report: Callable[[Result], None]  # Also passes or fails the test.
 
 
-class Bench:
+class ScenarioRunner:
+    """Gives each test its farm, runs it, and turns its result into a pass or a failure."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._seed: int = config.getoption("rpc_seed")

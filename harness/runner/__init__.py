@@ -21,10 +21,12 @@ from harness.results.timeline import chart
 
 OWN_ASSERTIONS = "scenario's assertions"
 _NEVER_AWAITED = r"coroutine .* was never awaited"
-_PLUMBING = re.compile(r"/(trio|pytest_trio|outcome|plugin)/|/(contextlib|tasks|runner)\.py$")
+_PLUMBING = re.compile(r"/(trio|pytest_trio|outcome|plugin|runner)/|/(contextlib|tasks)\.py$")
 
 
-class Judged(NamedTuple):
+class JudgedHistory(NamedTuple):
+    """A scenario's history, and what the checks made of it."""
+
     history: History
     findings: list[Finding]
 
@@ -48,7 +50,7 @@ class Judged(NamedTuple):
 
 def run_scenario(
     farm: Farm, scenario: Callable[[], Awaitable[object]], checks: Sequence[Check] = STANDARD
-) -> Judged:
+) -> JudgedHistory:
     """Raises Unsupported or WrongUse. Any other failure is a finding."""
     mishaps: list[tuple[float, Exception]] = []
 
@@ -78,7 +80,7 @@ def run_scenario(
     for t, error in mishaps:
         if not (isinstance(error, Stuck) and is_explained):
             findings.append(_describe(t, error))
-    return Judged(history, _apply_controls(findings, farm.must_violate))
+    return JudgedHistory(history, _apply_controls(findings, farm.must_violate))
 
 
 def _describe(t: float, error: Exception) -> Finding:

@@ -7,7 +7,9 @@ from rpcstack.host import CHUNK_BYTES, Connection
 _ERROR_TEXT = b"RPCSessionTimeoutError"
 
 
-class Tap:
+class LateReader:
+    """Wraps a connection, and holds back what it receives for a time."""
+
     def __init__(self, connection: Connection, deaf_s: float) -> None:
         self.deaf_s = deaf_s
         self.heard_error = False

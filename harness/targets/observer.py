@@ -1,7 +1,6 @@
 """Turning what machines do and say into entries for the ledger."""
 
 from harness.history.events import (
-    TRACKER,
     Logged,
     ProcessChanged,
     ProcessSampled,
@@ -13,11 +12,13 @@ from rpcstack.events import AnyEvent, ServerEnded, ServerReady, ServerStarted
 from rpcstack.protocol.endings import Exit
 
 
-class Bookkeeper:
+class Observer:
+    """Records what a testbed's programs say, and how their processes begin and end."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.living: dict[int, ProcessChanged] = {}
-        self.top_pids: dict[str, int] = {}
+        self._top_pids: dict[str, int] = {}
         self._last_words: dict[str, str] = {}
         self._exits: dict[str, Exit] = {}
 
@@ -34,13 +35,14 @@ class Bookkeeper:
             case ServerEnded(pid, status, killed, reason) if pid in self.living:
                 self._end(self.living[pid], status, killed, reason)
 
-    def started(self, machine: str, pid: int) -> None:
-        self.top_pids[machine] = pid
+    def started(self, machine: str, role: str, pid: int) -> None:
+        """A machine's top process has been started."""
+        self._top_pids[machine] = pid
         self._exits.pop(machine, None)
-        self._begin(machine, "tracker" if machine == TRACKER else "launcher", pid)
+        self._begin(machine, role, pid)
 
     def is_serving(self, machine: str) -> None:
-        top = self.living.get(self.top_pids.get(machine, 0))
+        top = self.living.get(self._top_pids.get(machine, 0))
         if top and top.state == "initializing":
             self._change(machine, top.role, top.pid, "running")
 
@@ -50,6 +52,7 @@ class Bookkeeper:
             self._change(machine, "server", pid, "running")
 
     def exited(self, machine: str, pid: int, status: int) -> None:
+        """Its top process has ended, and not because the machine was halted."""
         self._exits[machine] = Exit(status)
         if pid in self.living:
             self._end(self.living[pid], status, False, f"it {Exit(status)}")
@@ -61,7 +64,7 @@ class Bookkeeper:
     def sampled(self, pid: int, usage: Usage) -> None:
         self._recorder.add(ProcessSampled(self._recorder.now(), pid, usage))
 
-    def obituary(self, machine: str) -> str | None:
+    def ending(self, machine: str) -> str | None:
         """How its top process ended, if it has."""
         if machine not in self._exits:
             return None

@@ -1,9 +1,11 @@
 """What a target says of itself: its pace, what it can do, and how its dialect differs."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, structs
+
+from harness.errors import Unsupported, WrongUse
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
@@ -16,7 +18,14 @@ Capability = Literal[
     "local",  # The harness can see and signal its processes, and read its files.
     "processes",  # They are real ones, on this machine.
     "simulated",
+    "sessions",  # A client can hold a device, with or without a limit, and upload files to it.
+    "tracker",  # It queues clients, and grants them devices under match keys.
+    "tuner",  # Batches go through rpcstack's tuner, with its retries, references and journal.
+    "links",  # A device's connections can be impaired.
+    "log",  # What kernels print goes to the server's own output.
 ]
+TVM = "tvm"
+TVM_CAPABILITIES: tuple[Capability, ...] = ("sessions", "tracker", "tuner", "links", "log")
 Trait = Literal[
     "whole-number-timeouts",  # It changes nothing: every limit that is sent is whole.
     "no-error-on-expiry",  # It just closes the session.
@@ -25,7 +34,7 @@ Trait = Literal[
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
-    """The defaults suit a server that keeps stock TVM's pace."""
+    """The times that a target is judged by. The defaults suit stock TVM's pace."""
 
     session_s: Seconds = 2  # The limit that sessions ask for.
     grace_s: Seconds = 2  # After which an overdue job must be gone.
@@ -50,12 +59,24 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Description(Struct, frozen=True):
+    """All that checks and scenarios may know of a target."""
+
     name: str
     limits: Limits
     capabilities: tuple[Capability, ...] = ()
     traits: tuple[Trait, ...] = ()
     policies: tuple[str, ...] = ("kill-worker",)
+    driver: str = TVM
 
     @property
     def is_simulated(self) -> bool:
         return "simulated" in self.capabilities
+
+    def require(self, *capabilities: Capability) -> None:
+        """Raise Unsupported if it lacks any of these."""
+        for capability in capabilities:
+            if capability not in get_args(Capability):
+                known = ", ".join(get_args(Capability))
+                raise WrongUse(f"there is no capability {capability!r}; there are: {known}")
+            if capability not in self.capabilities:
+                raise Unsupported(f"{self.name} lacks the capability '{capability}'")

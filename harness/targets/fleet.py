@@ -1,10 +1,11 @@
-"""One device, as a scenario sees it."""
+"""The devices of one scenario."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness.errors import Unsupported
-from harness.history.events import Ailment, Census, SessionOpened
+from harness.history.events import Ailment, DeviceAdded, ResourceCount, SessionOpened
+from harness.history.recorder import Recorder
 from harness.kernels import Kernel
 from harness.targets.interface import DeviceMachine
 from rpcstack.protocol.address import Address
@@ -12,6 +13,8 @@ from rpcstack.protocol.address import Address
 
 @dataclass(eq=False)
 class Device:
+    """One device, as a scenario sees it."""
+
     name: str
     key: str
     address: Address  # Where it was last known to listen.
@@ -21,7 +24,7 @@ class Device:
     reboots: int = 0
     served_at: float = -1  # When the last session that gave a result began.
     running_job: int | None = None
-    at_rest: Census | None = None  # What it held when it first registered.
+    at_rest: ResourceCount | None = None  # What it held when it first registered.
     ailments: list[tuple[Ailment, Callable[[Kernel], Kernel]]] = field(default_factory=list)
 
     @property
@@ -56,3 +59,33 @@ class Device:
 
     def server_pid(self) -> int | None:
         return self._machine.server_pid() if self._machine else None
+
+
+class Fleet:
+    """The devices that a scenario has added or met, in that order."""
+
+    def __init__(self, recorder: Recorder, meets_strangers: bool) -> None:
+        self.devices: list[Device] = []
+        self._recorder = recorder
+        self._meets_strangers = meets_strangers
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(device.key for device in self.devices))
+
+    def under(self, key: str) -> list[Device]:
+        return [device for device in self.devices if device.key == key]
+
+    def add(self, device: Device, policy: str, isolated: bool | None) -> None:
+        self.devices.append(device)
+        now = self._recorder.now()
+        self._recorder.add(DeviceAdded(now, device.name, device.key, policy, isolated))
+
+    def at(self, address: Address, key: str) -> Device | None:
+        """The devices of a farm that we did not start become known as they are granted."""
+        device = next((device for device in self.devices if device.is_at(address)), None)
+        if not device and self._meets_strangers:
+            self.add(device := Device(str(address), key, address, 0, None), "unknown", None)
+        if device:
+            device.address = address
+        return device

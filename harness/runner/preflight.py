@@ -6,7 +6,7 @@ from functools import partial
 from harness.checks.registration import registers_again
 from harness.checks.trials import tuning_continues
 from harness.farm.farm import Farm
-from harness.faults.kernels import FAULTY, good
+from harness.kernels.library import FAULTY, good
 from harness.results import Result
 from harness.runner import run_scenario
 from harness.targets.live import LiveTarget

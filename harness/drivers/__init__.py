@@ -1,0 +1,1 @@
+"""How each system is handed a job, and what its answer means. Start at driver.py."""

@@ -1,0 +1,151 @@
+"""The seam between the farm and any system: all that the farm asks of a driver, from trio.
+
+TVM's driver implements it itself. For a Driver that blocks, `blocking/` does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from harness.drivers.call import KernelCall, Measurement
+from harness.errors import Unsupported
+from harness.history.events import ResourceCount
+from harness.kernels import Kernel
+from harness.targets.fleet import Device
+from harness.targets.interface import Machine
+from rpcstack.protocol.address import Address
+from rpcstack.tuner import Shape, Trial
+
+QueueFigures = tuple[int, int, int]  # Total, free and pending.
+
+
+class Grant(Protocol):
+    """A tracker's permission to open one session."""
+
+    @property
+    def address(self) -> Address: ...
+
+    @property
+    def match_key(self) -> str: ...
+
+
+class Session(ABC):
+    """A device that is taken for one job, or with the capability "sessions" for several.
+
+    Whatever can fail raises JobError.
+    """
+
+    device: Device
+    opened_at: float  # On trio's clock, and no later than the system started its own.
+    limit_s: float | None
+    server_pid: int | None
+    match_key = ""
+    counter: int | None = None
+    is_garbled = False  # An error turned up inside the last reply.
+
+    @abstractmethod
+    async def load(self, kernel: Kernel) -> None:
+        """Get the device ready to run this kernel."""
+
+    @abstractmethod
+    async def run(self, call: KernelCall, deaf_s: float = 0) -> str:
+        """Return the kernel's reply. A deaf caller reads it late."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    async def idle(self) -> None:
+        """Send nothing, until the server ends the session."""
+        raise Unsupported("its driver has no sessions")
+
+    async def peek(self, path: str) -> str:
+        """The text of a file on a remote device, once a kernel has been loaded."""
+        raise Unsupported("its driver cannot read a device's files")
+
+    async def erase(self, path: str) -> None:
+        raise Unsupported("its driver cannot remove a device's files")
+
+
+class Tracker(Protocol):
+    """What a driver with the capability "tracker" can ask of that tracker."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    async def is_answering(self) -> bool: ...
+
+    async def read_queue(self, key: str) -> QueueFigures | None:
+        """None if it does not answer."""
+
+    async def follow_queues(self) -> None:
+        """Record each change of the queues, for ever."""
+
+    async def count_resources(self) -> ResourceCount:
+        """What it holds with one client."""
+
+    async def take_grant(self, key: str) -> Grant: ...
+
+    async def refuses_used_key(self, device: Device) -> bool | None:
+        """Whether the match key of its last session is refused. None: no answer."""
+
+
+class Candidate(NamedTuple):
+    """One kernel of a batch, and its place there."""
+
+    number: int
+    kernel: Kernel
+
+
+class Batch(NamedTuple):
+    """Candidates that must each be recorded once, in order, and what to call on the way."""
+
+    key: str
+    limit_s: float | None
+    shape: Shape  # These two are for the capability "tuner".
+    journal: Path | None
+    candidates: Iterator[Candidate]
+    build: Callable[[Candidate], Awaitable[Candidate]]
+    # It closes the session. The flag says that this run is only a reference.
+    measure: Callable[[Session, Candidate, bool], Awaitable[Measurement]]
+    record: Callable[[Trial[Measurement]], Awaitable[None]]
+
+
+class Diagnosis(NamedTuple):
+    """What is left of a device that does not serve, in the fields of the event ReturnAwaited."""
+
+    port_is_open: bool = False
+    is_listed: bool = False
+    complaint: str = ""
+
+
+class AsyncDriver(ABC):
+    """Hands jobs to the devices of one testbed. Its waits need no bound: the farm sets them."""
+
+    @property
+    def tracker(self) -> Tracker:
+        raise Unsupported("its driver has no tracker")
+
+    @abstractmethod
+    def limit_as_sent(self, limit_s: float) -> float | None:
+        """The limit that the system gets when a scenario asks for this one."""
+
+    @abstractmethod
+    async def is_serving(self, device: Device) -> bool:
+        """Look once whether it would be given jobs."""
+
+    async def is_idle(self, device: Device) -> bool:
+        """Whether a device that serves has come to rest."""
+        return True
+
+    @abstractmethod
+    async def diagnose(self, device: Device) -> Diagnosis: ...
+
+    @abstractmethod
+    async def open_session(
+        self, key: str, limit_s: float | None, grant: Grant | None = None
+    ) -> Session:
+        """Wait for any device under this key. A grant that is void raises JobError."""
+
+    @abstractmethod
+    async def tune(self, batch: Batch) -> None: ...

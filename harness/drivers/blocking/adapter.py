@@ -1,0 +1,74 @@
+"""A Driver that blocks, as the farm sees it."""
+
+import itertools
+import math
+
+import trio
+
+from harness.drivers.async_driver import AsyncDriver, Batch, Diagnosis, Grant, Session
+from harness.drivers.blocking.readiness import Readiness
+from harness.drivers.errors import JobError
+from harness.history.description import Description
+from harness.targets.fleet import Device, Fleet
+from harness.targets.observer import Observer
+from harness.targets.process.called import CalledTestbed
+from rpcstack.tuner import Trial
+
+
+class BlockingAdapter(AsyncDriver):
+    """Sends jobs to each device's caller in turn. It retries none, which would hide a loss."""
+
+    def __init__(
+        self, target: Description, testbed: CalledTestbed, fleet: Fleet, observer: Observer
+    ) -> None:
+        self._target = target
+        self._testbed = testbed
+        self._fleet = fleet
+        self._observer = observer
+        self._readiness: dict[Device, Readiness] = {}
+        # Negative, so that no probe shares a beat file with a job.
+        self._probe_paths = map(testbed.beat_path, itertools.count(-1, -1))
+
+    def limit_as_sent(self, limit_s: float) -> float:
+        if limit_s == math.inf:
+            self._target.require("sessions")
+        return limit_s
+
+    async def is_serving(self, device: Device) -> bool:
+        return await self._of(device).probe()
+
+    async def diagnose(self, device: Device) -> Diagnosis:
+        return Diagnosis(complaint=self._of(device).complaint)
+
+    async def open_session(
+        self, key: str, limit_s: float | None, grant: Grant | None = None
+    ) -> Session:
+        assert limit_s is not None
+        while True:
+            for one in sorted(map(self._of, self._fleet.under(key)), key=lambda one: one.asked_at):
+                if session := await one.take(limit_s):
+                    return session
+            await trio.sleep(self._target.limits.slack_s / 5)
+
+    async def tune(self, batch: Batch) -> None:
+        for candidate in batch.candidates:
+            await batch.build(candidate)
+            session = await self.open_session(batch.key, batch.limit_s)
+            number, where = candidate.number, str(session.device.address)
+            try:
+                value = await batch.measure(session, candidate, False)
+                trial = Trial(number, "ok", value, None, 1, where)
+            except JobError as error:
+                told = error.failure.outcome
+                trial = Trial(
+                    number, "set-aside" if told == "lost" else told, None, str(error), 1, where
+                )
+            await batch.record(trial)
+
+    def _of(self, device: Device) -> Readiness:
+        if device not in self._readiness:
+            caller, next_path = self._testbed.callers[device.name], self._probe_paths.__next__
+            self._readiness[device] = Readiness(
+                self._target, device, caller, next_path, self._observer
+            )
+        return self._readiness[device]

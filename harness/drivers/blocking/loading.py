@@ -1,0 +1,101 @@
+"""Finding a Driver by its name, and checking its settings. As a script, it only tries that.
+
+Only other processes import a driver, so that its libraries stay out of pytest's.
+"""
+
+import json
+import os
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple, get_type_hints
+
+import msgspec
+
+from harness.drivers.driver import Driver
+
+BUILT_IN = {
+    "command": "harness.drivers.command:CommandDriver",
+    "process-pool": "harness.drivers.process_pool:ProcessPoolDriver",
+}
+_IMPORT_S = 120
+
+
+class DriverChoice(NamedTuple):
+    """A target file's `driver` and its [job] table."""
+
+    name: str
+    settings: dict[str, Any]
+
+    def to_text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @staticmethod
+    def from_text(text: str) -> "DriverChoice":
+        return msgspec.json.decode(text, type=DriverChoice)
+
+    def find_server(self, folder: Path, environment: dict[str, str]) -> tuple[str, ...]:
+        """Load it in another process, and return its server's command, or raise ValueError."""
+        if self.name not in BUILT_IN and ":" not in self.name:
+            known = ", ".join(("tvm", *BUILT_IN))
+            raise ValueError(f"there is no driver {self.name!r}; use {known} or module:Class")
+        try:
+            ran = subprocess.run(
+                [sys.executable, "-P", "-m", __name__, self.to_text()],
+                cwd=folder,
+                env=os.environ | environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_IMPORT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise ValueError(f"importing the driver {self.name} took over {_IMPORT_S} s") from None
+        _, is_marked, report = ran.stdout.rpartition("\0")  # Its module may print, too.
+        if not is_marked:
+            raise ValueError(f"importing the driver {self.name} ended with status {ran.returncode}")
+        problem, server = json.loads(report.partition("\n")[0])
+        if problem:
+            raise ValueError(problem)
+        return tuple(server)
+
+    def load(self) -> tuple[type[Driver], Any]:
+        """Its class and its settings. The current folder must be the target file's."""
+        driver = self._import()
+        known = get_type_hints(driver.Settings)
+        for key in self.settings:
+            if key not in known:
+                takes = ", ".join(known) or "none"
+                raise ValueError(f"[job] has the unknown key {key!r}; {self.name} takes {takes}")
+        try:
+            return driver, msgspec.convert(self.settings, driver.Settings)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"in [job]: {str(error).replace('`$.', '`')}") from None
+
+    def _import(self) -> type[Driver]:
+        if self.name not in BUILT_IN:
+            sys.path.insert(0, os.getcwd())
+        try:
+            found = pkgutil.resolve_name(BUILT_IN.get(self.name, self.name))
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+            raise ValueError(f"cannot load the driver {self.name}: {problem}") from None
+        if not (isinstance(found, type) and issubclass(found, Driver)) or found.__abstractmethods__:
+            raise ValueError(f"the driver {self.name} must subclass Driver and define run")
+        if isinstance(found.server, str) or not all(isinstance(one, str) for one in found.server):
+            raise ValueError(f"the server of the driver {self.name} must be a list of strings")
+        return found
+
+
+def _main(choice: DriverChoice) -> None:
+    problem, server = None, []
+    try:
+        server = list(choice.load()[0].server)
+    except ValueError as error:
+        problem = str(error)
+    print("\0" + json.dumps([problem, server]))
+
+
+if __name__ == "__main__":
+    _main(DriverChoice.from_text(sys.argv[1]))

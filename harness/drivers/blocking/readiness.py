@@ -1,0 +1,120 @@
+"""Knowing when a device can be given a job, where no tracker says so.
+
+After a start or a failure it gets probes, good jobs that no check judges, until one returns. So a
+system has `recover_s` to mend itself, as a server has to register again.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+
+import trio
+
+from harness.drivers.blocking.session import CallerSession, connect
+from harness.drivers.call import KernelCall, Measurement
+from harness.drivers.errors import JobError
+from harness.errors import WrongUse
+from harness.history.description import Description
+from harness.history.events import TUNER
+from harness.kernels.library import good
+from harness.targets.fleet import Device
+from harness.targets.observer import Observer
+from harness.targets.process.called import Caller
+
+
+class Readiness:
+    """Probes one device, and gives out its sessions one at a time."""
+
+    def __init__(
+        self,
+        target: Description,
+        device: Device,
+        caller: Caller,
+        next_probe_path: Callable[[], str],
+        observer: Observer,
+    ) -> None:
+        self.asked_at = -math.inf
+        self.complaint = "its caller does not answer"
+        self._target = target
+        self._device = device
+        self._caller = caller
+        self._next_probe_path = next_probe_path
+        self._observer = observer
+        self._has_served = False
+        self._is_busy = False
+        # The top processes of the device and its caller, for as long as their jobs return.
+        self._proved_pids: tuple[int | None, int | None] | None = None
+
+    async def take(self, limit_s: float) -> CallerSession | None:
+        """A session, if the device is free and ready now."""
+        if self._is_busy:
+            return None
+        session = None
+        self._is_busy, self.asked_at = True, trio.current_time()
+        try:
+            if self._proved_pids == self._top_pids() or await self.probe():
+                session = await self._connect(limit_s)
+        finally:
+            if session:
+                session.on_close = lambda: self._release(session.has_returned)
+            else:
+                self._release(has_returned=False)
+        return session
+
+    async def probe(self) -> bool:
+        limits = self._target.limits
+        if not (session := await self._connect(limits.session_s)):
+            await self._look_after_caller()
+            return False
+        call = KernelCall(self._next_probe_path(), 0, 0, good.program(limits.hang_s))
+        try:
+            with closing(session):
+                Measurement.from_reply(await session.run(call))
+        except WrongUse as mistake:
+            if self._has_served or not self._caller.has_server:
+                raise
+            self._complain(str(mistake))  # Its server may not be up yet.
+            return False
+        except JobError as error:
+            if self._is_waiting_useless and error.failure.outcome != "timeout":
+                raise WrongUse(f"{self._target.name} cannot run a good kernel: {error}") from None
+            self._complain(f"a good job failed: {error}")
+            return False
+        self._has_served, self._proved_pids = True, self._top_pids()
+        self.complaint = "it runs a probe, but fails the next good job"
+        for name in self._device.name, self._caller.machine.name:
+            self._observer.is_serving(name)
+        return True
+
+    @property
+    def _is_waiting_useless(self) -> bool:
+        """It has never worked, and there is no server that might still be starting."""
+        return not (self._has_served or self._caller.has_server)
+
+    async def _look_after_caller(self) -> None:
+        ending = self._observer.ending(self._caller.machine.name)
+        if ending and self._is_waiting_useless:
+            raise WrongUse(f"the driver of {self._target.name} {ending}")
+        if ending or self._has_served:
+            self._complain(f"its caller {ending or 'does not answer'}")
+        if (
+            self._caller.has_server
+        ):  # Then the caller is not under test, and may need several tries.
+            await self._caller.machine.boot()
+
+    async def _connect(self, limit_s: float) -> CallerSession | None:
+        stream = await connect(self._caller.socket, self._target.limits.slack_s)
+        return CallerSession(self._target, self._device, limit_s, stream) if stream else None
+
+    def _release(self, has_returned: bool) -> None:
+        self._is_busy = False
+        if not has_returned:
+            self._proved_pids = None
+
+    def _top_pids(self) -> tuple[int | None, int | None]:
+        return self._device.machine.top_pid, self._caller.machine.top_pid
+
+    def _complain(self, complaint: str) -> None:
+        if complaint != self.complaint:
+            self.complaint = complaint
+            self._observer.log(TUNER, f"{self._device.name} is not ready: {complaint}")

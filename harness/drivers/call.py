@@ -1,0 +1,65 @@
+"""One run of a kernel, in each form that a system may want, and its reply."""
+
+import json
+import shlex
+import sys
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.drivers.errors import JobFailed
+from harness.kernels import interpreter
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """A job for a driver to get run. Calling it runs the kernel, and it can be pickled."""
+
+    beat_path: str
+    number: int
+    seed: int
+    program: str
+
+    def __call__(self) -> str:
+        try:
+            return interpreter.run(*astuple(self))
+        except Exception as error:
+            raise JobFailed(repr(error)) from None
+
+    def to_text(self) -> str:
+        return json.dumps(astuple(self))
+
+    @classmethod
+    def from_text(cls, text: str | bytes) -> "KernelCall":
+        return cls(*json.loads(text))
+
+    def write_executable(self) -> Path:
+        """A program that runs the kernel and prints its reply, for `read_output`."""
+        command = [sys.executable, "-I", "-S", interpreter.__file__, *map(str, astuple(self))]
+        path = Path(f"{self.beat_path}.sh")
+        path.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
+        path.chmod(0o755)
+        return path
+
+    @staticmethod
+    def read_output(output: str) -> str | None:
+        """The reply among what such a program printed, if any. Raises JobFailed for its error."""
+        if interpreter.ERROR_MARK in output:
+            raise JobFailed(output.partition(interpreter.ERROR_MARK)[2].partition("\n")[0].strip())
+        return output.partition(interpreter.REPLY_MARK)[2].partition("\n")[0] or None
+
+
+class Measurement(NamedTuple):
+    """What a kernel replied."""
+
+    answer: int
+    seconds: float
+    is_nominal: bool = False  # Any other time is mostly noise, and the tuner is not shown it.
+
+    @classmethod
+    def from_reply(cls, reply: str) -> "Measurement":
+        try:
+            answer, seconds, *_ = reply.split(maxsplit=2)
+            return cls(int(answer), float(seconds))
+        except ValueError:
+            raise JobFailed(f"the kernel's reply was mangled: {reply[:80]!r}") from None

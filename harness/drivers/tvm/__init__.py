@@ -1,0 +1,1 @@
+"""The driver for TVM's protocol. No other part of the engine speaks it."""

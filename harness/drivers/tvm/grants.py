@@ -1,0 +1,59 @@
+"""The stack's own clients, set to a target's pace, with each grant recorded."""
+
+from collections.abc import Callable
+
+from harness.history.description import Limits
+from harness.history.events import Granted
+from harness.history.recorder import Recorder
+from harness.targets.fleet import Device, Fleet
+from harness.targets.interface import TrackedTestbed
+from rpcstack.client import Devices, Patience
+from rpcstack.protocol.tracker import Grant
+
+
+class GrantRecorder:
+    """Makes the clients of one farm, and notes what the tracker grants them."""
+
+    def __init__(
+        self, testbed: TrackedTestbed, limits: Limits, fleet: Fleet, recorder: Recorder
+    ) -> None:
+        self.limits = limits
+        # Clients outwait the grace, so that their silence is evidence.
+        self.patience = Patience(
+            limits.notice_s / 2, limits.grace_s + limits.slack_s, limits.hang_s
+        )
+        self._testbed = testbed
+        self._fleet = fleet
+        self._recorder = recorder
+        self._servers: dict[Grant, int | None] = {}
+
+    def devices(self, key: str, limit_s: float | None) -> Devices:
+        host, tracker = self._testbed.host, self._testbed.tracker_address
+        devices = _WatchedDevices(host, tracker, key, limit_s=limit_s, patience=self.patience)
+        devices.on_grant = self._note
+        return devices
+
+    def redeem(self, grant: Grant, key: str) -> tuple[Device, int | None]:
+        """The device on which a session has just opened, and the pid of the server there."""
+        device = self._fleet.at(grant.address, key)
+        assert device, f"a session was opened at {grant.address}, where no device is"
+        pid = device.server_pid()
+        # If the server changed meanwhile, we cannot tell which of them answered.
+        return device, pid if pid == self._servers.pop(grant, None) else None
+
+    def _note(self, grant: Grant, key: str) -> None:
+        device = self._fleet.at(grant.address, key)
+        self._servers[grant] = device.server_pid() if device else None
+        name = device.name if device else str(grant.address)
+        self._recorder.add(Granted(self._recorder.now(), name, grant.match_key))
+
+
+class _WatchedDevices(Devices):
+    """A client that tells of each grant."""
+
+    on_grant: Callable[[Grant, str], None]
+
+    async def request(self, on_wait: Callable[[], None] = lambda: None) -> Grant:
+        grant = await super().request(on_wait)
+        self.on_grant(grant, self.key)
+        return grant

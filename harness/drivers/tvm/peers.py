@@ -1,0 +1,75 @@
+"""The pieces of TVM's protocol out of which faults make peers that misbehave."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+
+import trio
+
+from harness.history.description import Limits
+from harness.targets.interface import TrackedTestbed
+from rpcstack.client import RpcError, TrackerClient
+from rpcstack.host import Connection
+from rpcstack.protocol import handshake, tracker
+from rpcstack.protocol.address import Address
+from rpcstack.protocol.framing import I32, frame
+
+
+class OddPeers:
+    """Opens bare connections, and spells the messages to send on them. It fails with OSError."""
+
+    def __init__(self, testbed: TrackedTestbed, limits: Limits) -> None:
+        self.vacant_address = testbed.vacant_address
+        self._host = testbed.host
+        self._tracker = testbed.tracker_address
+        self._limits = limits
+
+    async def connect(self, address: Address) -> Connection:
+        return await self._host.connect(address)
+
+    async def is_port_open(self, address: Address) -> bool:
+        with suppress(OSError), trio.move_on_after(self._limits.slack_s):
+            (await self.connect(address)).close()
+            return True
+        return False
+
+    async def connect_to_tracker(self) -> Connection:
+        """The greetings have been exchanged."""
+        with _as_os_error():
+            return (await self._greet_tracker()).connection
+
+    @asynccontextmanager
+    async def stub_device(self, key: str, name: str, offers: int = 1) -> AsyncIterator[None]:
+        """It stays registered while the block lasts, and puts one match key this many times."""
+        host, port = self.vacant_address
+        with _as_os_error(), closing(await self._greet_tracker()) as stub:
+            await stub.update_info(tracker.ServerInfo(f"server:{key}", (host, port)))
+            for _ in range(offers):
+                await stub.put(key, port, f"{key}:{name}", host)
+            yield
+
+    @staticmethod
+    def request(key: str, priority: int) -> bytes:
+        return tracker.encode(tracker.Request(key, "", priority))
+
+    @staticmethod
+    def summary_request() -> bytes:
+        return tracker.encode(tracker.GetSummary())
+
+    @staticmethod
+    def tracker_frame(body: bytes, length: int) -> bytes:
+        return I32.pack(length) + body
+
+    @staticmethod
+    def greeting(text: str) -> bytes:
+        return handshake.ACCEPTED + frame(I32, text.encode())
+
+    async def _greet_tracker(self) -> TrackerClient:
+        return await TrackerClient.connect(self._host, self._tracker, self._limits.notice_s)
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except RpcError as error:
+        raise ConnectionError(str(error)) from None

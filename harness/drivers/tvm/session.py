@@ -1,0 +1,101 @@
+"""One session of TVM's protocol, in which the uploaded interpreter runs kernels."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness.drivers.async_driver import Session
+from harness.drivers.call import KernelCall
+from harness.drivers.errors import Failure, JobError
+from harness.drivers.tvm.late_reader import LateReader
+from harness.kernels import Kernel
+from harness.kernels.artifacts import Artifact
+from harness.targets.fleet import Device
+from rpcstack import client
+from rpcstack.protocol.values import Handle
+
+_COUNTER = re.compile(r":(\d+)-\w+\Z")
+
+
+class TvmSession(Session):
+    """The stack's own client session, with its errors turned into the harness's."""
+
+    def __init__(
+        self,
+        opened: client.Session,
+        device: Device,
+        server_pid: int | None,
+        artifact: Artifact,
+        has_counter: bool,
+    ) -> None:
+        self.device = device
+        self.server_pid = server_pid
+        self.opened_at, self.limit_s = opened.opened_at, opened.limit_s
+        self.match_key = opened.grant.match_key
+        counter = _COUNTER.search(self.match_key)
+        self.counter = int(counter[1]) if counter and has_counter else None
+        self._opened = opened
+        self._artifact = artifact
+        self._has_uploaded = False
+        self._functions: dict[str, Handle] = {}
+
+    async def load(self, kernel: Kernel) -> None:
+        self.is_garbled = False
+        with as_job_error():
+            if kernel.upload_bytes:
+                await self._opened.upload("ballast", bytes(kernel.upload_bytes))
+            if not self._has_uploaded:  # Writing over a loaded library would corrupt it.
+                self._has_uploaded = True
+                await self._opened.upload(*self._artifact)
+            await self._load_function("run")
+
+    async def run(self, call: KernelCall, deaf_s: float = 0) -> str:
+        reader = LateReader(self._opened.connection, deaf_s)
+        if deaf_s:
+            self._opened.connection = reader
+        try:
+            return await self._call("run", call.beat_path, call.number, call.seed, call.program)
+        finally:
+            self.is_garbled = reader.heard_error
+
+    async def idle(self) -> None:
+        with as_job_error():
+            await self._opened.exchange(b"")
+
+    async def peek(self, path: str) -> str:
+        return await self._call("peek", path)
+
+    async def erase(self, path: str) -> None:
+        await self._call("erase", path)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    async def _call(self, name: str, *arguments: str | int) -> str:
+        with as_job_error():
+            if name not in self._functions:
+                await self._load_function(name)
+            return str(await self._opened.call(self._functions[name], *arguments))
+
+    async def _load_function(self, name: str) -> None:
+        self._functions[name] = await self._opened.load_function(self._artifact.name, name)
+
+
+@contextmanager
+def as_job_error() -> Iterator[None]:
+    """The client's error stays at hand, as the cause."""
+    try:
+        yield
+    except client.RpcError as error:
+        status, told, silent = None, True, False
+        match error:
+            case client.WorkerExited():
+                status = error.code
+            case client.WorkerCrashed():
+                status = error.signal
+            case client.SessionTimeout():
+                told = error.told
+            case client.DeviceLost():
+                told, silent = False, error.silent
+        blamed = error.implicates_candidate
+        raise JobError(Failure(error.failure, str(error), status, told, silent, blamed)) from error

@@ -1,0 +1,31 @@
+"""Which termination policy a new device runs under."""
+
+from typing import NamedTuple
+
+from harness.errors import Unsupported, WrongUse
+from harness.history.description import Description
+from rpcstack.host import CannotStart
+from rpcstack.server.policies import BUILT_IN, Policy, find_policy
+
+
+class PolicyChoice(NamedTuple):
+    """A policy that the target has."""
+
+    name: str
+    isolated: bool | None  # Whether jobs run in workers. None: unknown.
+
+
+def choose_policy(target: Description, policy: str | type[Policy] | None) -> PolicyChoice:
+    if isinstance(policy, type):
+        policy = f"{policy.__module__}:{policy.__qualname__}"
+    policy = policy or target.policies[0]
+    if policy in target.policies:
+        return PolicyChoice(policy, BUILT_IN[policy].isolated if policy in BUILT_IN else None)
+    if policy in BUILT_IN:
+        raise Unsupported(f"{target.name} has no policy '{policy}'")
+    try:
+        isolated = find_policy(policy).isolated
+    except CannotStart as error:
+        raise WrongUse(str(error)) from None
+    target.require("launcher")
+    return PolicyChoice(policy, isolated)

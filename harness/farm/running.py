@@ -1,0 +1,147 @@
+"""A farm's life: putting its parts together, starting it, and healing it at the end."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from random import Random
+
+import trio
+from msgspec import structs
+
+from harness.drivers.async_driver import Grant, Session
+from harness.drivers.choosing import make_driver
+from harness.drivers.errors import JobError
+from harness.errors import Stuck
+from harness.farm.healing import Healing
+from harness.farm.injection import Injection
+from harness.farm.jobs import JobWatcher
+from harness.farm.policies import PolicyChoice
+from harness.farm.resources import ResourceWatcher
+from harness.farm.scene import FarmScene
+from harness.farm.service import ServiceWatcher
+from harness.farm.starting import Starter
+from harness.farm.tuning import Tuning, TuningPlan
+from harness.farm.visit import Visit
+from harness.farm.waits import Waits
+from harness.faults.device import Reboot
+from harness.faults.fault import Fault
+from harness.history.description import Description
+from harness.history.events import TRACKER, ResourceCount
+from harness.history.recorder import Recorder
+from harness.targets.fleet import Device, Fleet
+from harness.targets.interface import Profile, Testbed
+from harness.targets.observer import Observer
+
+
+class RunningFarm:
+    """Owns the parts of a started farm, and gives each what it uses. No part sees this object."""
+
+    def __init__(
+        self,
+        target: Description,
+        testbed: Testbed,
+        observer: Observer,
+        recorder: Recorder,
+        nursery: trio.Nursery,
+        random: Random,
+    ) -> None:
+        self.testbed = testbed
+        self.fleet = Fleet(recorder, meets_strangers="start" not in target.capabilities)
+        self.driver = driver = make_driver(target, testbed, self.fleet, recorder, observer)
+        self.waits = waits = Waits(target.limits, recorder)
+        is_local = "local" in target.capabilities
+        self.jobs = JobWatcher(testbed.beat_path, is_local, waits, recorder, nursery)
+        self.service = ServiceWatcher(target, driver, waits, recorder, observer)
+        self._target = target
+        self._recorder = recorder
+        self._nursery = nursery
+        self._random = random
+        self._resources = ResourceWatcher(testbed.machines, waits, recorder, observer)
+        self._starter = Starter(target, testbed, driver, observer)
+        self._healing = Healing(target, driver, self._new_tuning, self.service, waits, recorder)
+        self._tracker_at_rest: ResourceCount | None = None
+        self._injections: list[Injection] = []
+        self._tunings: list[Tuning] = []
+
+    async def start(self) -> None:
+        capabilities = self._target.capabilities
+        if "start" in capabilities:
+            if "tracker" in capabilities:
+                await self._starter.boot_tracker()
+                self._tracker_at_rest = await self.driver.tracker.count_resources()
+            if not self._target.is_simulated:
+                self._nursery.start_soon(self._resources.follow_usage)
+        if "tracker" in capabilities:
+            self._nursery.start_soon(self.driver.tracker.follow_queues)
+
+    async def add_device(self, policy: PolicyChoice, profile: Profile, wait: bool) -> Device:
+        device = await self._starter.boot_device(self.fleet, policy, profile)
+        if not wait:  # What it holds at rest must still be noted.
+            self._nursery.start_soon(self.service.await_serving, device, math.inf)
+        elif not await self.service.await_serving(device, self._target.limits.start_s):
+            raise await self._starter.failure_of(device)
+        return device
+
+    def start_tuning(self, plan: TuningPlan) -> Tuning:
+        self._tunings.append(tuning := self._new_tuning(plan))
+        self._nursery.start_soon(tuning.run, self.driver)
+        return tuning
+
+    @asynccontextmanager
+    async def visit(
+        self, key: str, limit_s: float | None, grant: Grant | None
+    ) -> AsyncIterator[Visit]:
+        async with self.waits.bounded("no session could be opened", self._target.limits.recover_s):
+            try:
+                session = await self.driver.open_session(key, limit_s, grant)
+            except JobError as error:
+                raise self.waits.stuck(f"a grant was void: {error}") from None
+        with self._new_visit(session) as visit:
+            yield visit
+
+    async def inject(self, fault: Fault, device: Device | None, for_s: float | None) -> Injection:
+        self._target.require(*fault.needs)
+        parts = self.driver, self._resources, self._recorder, self._reboot_soon
+        make_scene = partial(FarmScene, self._target.limits, self._random, *parts)
+        injection = Injection(fault, device, for_s)
+        await self._nursery.start(injection.run, make_scene, self.waits, self._recorder)
+        self._injections.append(injection)
+        return injection
+
+    async def heal(self) -> None:
+        for tuning in self._tunings:  # Its kernels may still bring faults about.
+            await self._stop_faults()
+            with suppress(Stuck):
+                await tuning.wait()
+        await self._stop_faults()
+        await self.jobs.conclude()
+        for key in self.fleet.keys:
+            await self._healing.prove(key, self.fleet.under(key))
+        await self.jobs.conclude()
+        await self._count_leftovers()
+        self._resources.sample_usage()
+
+    async def _stop_faults(self) -> None:
+        while self._injections:
+            await self._injections.pop().heal()
+
+    async def _count_leftovers(self) -> None:
+        devices, when = self.fleet.devices, "after healing"
+        for device in devices:
+            if device.at_rest:
+                await self._resources.expect_at_most(device.name, device.at_rest, when)
+        if at_rest := self._tracker_at_rest:
+            # One more connection for each device.
+            allowed = structs.replace(at_rest, descriptors=at_rest.descriptors + len(devices))
+            await self._resources.expect_at_most(TRACKER, allowed, when)
+
+    def _new_visit(self, session: Session) -> Visit:
+        hang_s = self._target.limits.hang_s
+        return Visit(session, self._recorder, self.jobs, self._reboot_soon, hang_s)
+
+    def _new_tuning(self, plan: TuningPlan) -> Tuning:
+        return Tuning(plan, self._new_visit, self.waits, self._recorder, self._random)
+
+    def _reboot_soon(self, device: Device) -> None:
+        self._nursery.start_soon(self.inject, Reboot(), device, device.boot_s)
