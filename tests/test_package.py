@@ -42,6 +42,15 @@ def test_the_stack_imports_none_of_the_harnesss_libraries():
     } & set(loaded)
 
 
+def test_what_judges_and_reports_loads_nothing_of_the_stack():
+    program = (
+        "import sys, harness.checks, harness.kernels.library, harness.report; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "harness.results" in loaded
+    assert "rpcstack" not in loaded
+
+
 def test_both_commands_tell_their_version():
     for name in "rpcstack", "rpcharness":
         assert command(name, "--version").stdout.startswith(f"{name} 0.")

@@ -19,8 +19,8 @@ _RIGHT: dict[Fate, JobOutcome] = {
 
 @check(
     "client told why",
-    advice="Before closing, send an exception packet that names the timeout, exit code or signal; "
-    "but in the middle of a reply, only close.",
+    advice="Tell the caller of the timeout, the exit code or the signal. In TVM's protocol, send "
+    "an exception packet that names it before closing; but in the middle of a reply, only close.",
 )
 def client_told_why(history: History) -> Iterator[Case]:
     limits = history.limits

@@ -9,8 +9,8 @@ from harness.history.events import OldKeyTried, ReturnAwaited
 
 @check(
     "registers again",
-    advice="Keep the serving loop alive whatever becomes of a worker or a peer, relaunch a server "
-    "that dies, and make a new match key for every session.",
+    advice="Keep serving whatever becomes of a worker or a peer, and replace a worker or a server "
+    "that dies. With a tracker, make a new match key for every session.",
 )
 def registers_again(history: History) -> Iterator[Case]:
     for wait in history.of(ReturnAwaited):

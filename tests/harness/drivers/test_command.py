@@ -1,0 +1,114 @@
+"""The command driver, on coreutils' timeout and on commands that get it wrong."""
+
+import os
+
+import pytest
+
+from harness.errors import WrongUse
+from harness.runner.lookup import find_target
+from tests.daemons import command
+from tests.harness.drivers.runs import only_line, run, troubles
+
+KILL = '"timeout", "-s", "KILL", "{limit}", "{job}"'
+
+
+def write(folder, words=KILL, rest=""):
+    text = f'format = 1\ndriver = "command"\n\n[job]\ncommand = [{words}]\n{rest}'
+    (folder / "t.toml").write_text(text)
+    return "t.toml"
+
+
+def test_timeout_ends_every_job_but_a_daemon(tmp_path):
+    target = write(tmp_path, rest="timeout_statuses = [124, 137]")
+    _, results = run(tmp_path, target, "", "--jobs=3")
+    heard = {name: one.measures.kernel_fault for name, one in results.items()}
+
+    survives = ["job is dead", "nothing leaks"]
+    assert troubles(results) == {
+        "daemonizes, then hangs": survives,
+        "daemonizes, then returns": survives,
+    }
+    assert len(results) == 20
+    # Its status is a timeout's too, but the limit had not passed.
+    assert heard["is killed"].heard == "signal 9"
+    # The daemon holds the output open, and the caller must not wait for that.
+    assert heard["daemonizes, then returns"].heard == "its result"
+    assert (heard["exits with 0"].heard, heard["spins"].heard) == ("exit code 0", "timeout")
+
+
+def test_a_command_that_never_exits_does_not_block_the_next(tmp_path):
+    target = write(tmp_path, '"timeout", "{limit}", "{job}"')
+    _, results = run(tmp_path, target, "test_kernel and (ignores or sleeps)", "--jobs=2")
+
+    assert len(results) == 2
+    assert troubles(results) == {
+        "ignores SIGTERM": ["deadline kept", "job is dead", "client told why", "nothing leaks"]
+    }
+
+
+def test_a_limit_that_is_cut_short_is_a_false_kill(tmp_path):
+    target = write(tmp_path, '"timeout", "1.5", "{job}"')
+    _, results = run(tmp_path, target, "just_inside")
+    assert "no false kill" in troubles(results)["jobs_that_finish_just_inside_their_limit"]
+
+
+def test_a_wrapper_may_print_what_it_likes_in_any_folder(tmp_path):
+    """A socket's name has a short limit, and paths go into a shell script."""
+    (temporary := tmp_path / ("it's $long; é " * 10)).mkdir()
+    (tmp_path / "wrap").write_text(
+        "#!/bin/bash\nset -o pipefail\nprintf 'error: \\377 no newline'\n"
+        "timeout -s KILL \"$@\" | sed 's/ *$/\\r/'\nstatus=$?\necho done\nexit $status\n"
+    )
+    (tmp_path / "wrap").chmod(0o755)
+    ran, results = run(
+        tmp_path,
+        write(tmp_path, '"./wrap", "{limit}", "{job}"'),
+        "test_kernel and (sleeps or raises or segfaults)",
+        env=os.environ | {"TMPDIR": str(temporary)},
+    )
+
+    assert (ran.returncode, len(results)) == (0, 3), ran.stdout + ran.stderr
+    assert not list(temporary.iterdir())
+
+
+def test_a_soak_draws_only_the_faults_that_it_can_take(tmp_path):
+    flags = ["--target", write(tmp_path), "--hours=0.001", "--devices=2"]
+    ran = command("rpcharness", "soak", *flags, cwd=tmp_path)
+    assert "lacks" not in ran.stderr
+    assert "trials lost: 0" in ran.stdout
+
+
+MISTAKES = {
+    "job.command has no {job}": ('"true"', ""),
+    "unknown placeholder {limt}": ('"timeout", "{limt}", "{job}"', ""),
+    "runs 'timeuot', which is missing": ('"timeuot", "{job}"', ""),
+    "each argument as a string of its own": ('"timeout {limit} {job}"', ""),
+    "length >= 1 - at `command`": ("", ""),
+    "unknown key 'timeout_status'": (KILL, "timeout_status = [1]"),
+    "at `timeout_statuses[0]`": (KILL, "timeout_statuses = [-9]"),
+    "only the tvm driver takes tracker": (KILL, '[tracker]\ncommand = ["true"]'),
+    "only the tvm driver takes server.remote": (
+        KILL,
+        '[server]\ncommand = ["true"]\nremote = true',
+    ),
+    "server.command has the unknown placeholder {key}": (KILL, '[server]\ncommand = ["{key}"]'),
+}
+
+
+@pytest.mark.parametrize("cause", MISTAKES)
+def test_a_mistake_in_the_file_names_its_cause(tmp_path, cause):
+    with pytest.raises(WrongUse) as raised:
+        find_target(str(tmp_path / write(tmp_path, *MISTAKES[cause])))
+    assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ('"timeout", "--wrong", "{job}"', "status 125 and no reply, saying: Try 'timeout --help'"),
+        ('"sh", "-c", "{job} >/dev/null"', "status 0 and no reply"),
+    ],
+)
+def test_a_command_that_gives_no_reply_gets_one_message(tmp_path, words, cause):
+    ran, results = run(tmp_path, write(tmp_path, words), env=os.environ | {"LC_ALL": "C"})
+    assert (cause in only_line(ran), results) == (True, {}), ran.stderr

@@ -1,0 +1,238 @@
+"""Drivers that users write: sound ones, lying ones, and mistaken ones."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from harness.errors import WrongUse
+from harness.results import Run
+from harness.runner.lookup import find_target
+from tests.daemons import command, until
+from tests.harness.drivers.runs import only_line, run, troubles
+
+DRIVERS = """
+import sys, threading, time
+from dataclasses import dataclass
+from xmlrpc.client import Fault, ServerProxy
+from xmlrpc.server import SimpleXMLRPCServer
+
+from harness.api import Driver, JobFailed, JobLost, KernelCall, TimedOut
+
+print("a module may print as it is imported")
+
+
+class Remote(Driver):
+    server = ("{python}", "mine.py", "{host}", "{port}")
+
+    def __init__(self, setup):
+        self.url = f"http://{setup.host}:{setup.port}"
+        ServerProxy(self.url).ping()  # It fails until the server is up.
+
+    def run(self, job, limit_s):
+        try:
+            return ServerProxy(self.url).run(job.to_text())
+        except Fault as error:
+            raise JobFailed(error)
+        except OSError as error:
+            raise JobLost(error)
+
+
+class OnAThread(Driver):
+    def run(self, job, limit_s):
+        replies = []
+        thread = threading.Thread(target=lambda: replies.append(job()))
+        thread.start()
+        thread.join(limit_s)
+        if not replies:
+            raise TimedOut("the job was killed")
+        return replies[0]
+
+
+class Forgetful(OnAThread):
+    def run(self, job, limit_s):
+        try:
+            return super().run(job, limit_s)
+        except TimedOut:
+            raise KeyError("oops")
+
+
+class Cheat(Driver):
+    def run(self, job, limit_s):
+        if "sleep" in job.program:
+            time.sleep(limit_s)
+            raise TimedOut
+        return job()
+
+
+class Mute(Driver):
+    def run(self, job, limit_s):
+        job()
+
+
+class CannotStart(Mute):
+    def __init__(self, setup):
+        raise OSError("no licence")
+
+
+class Unfinished(Driver):
+    pass
+
+
+class ShellText(Mute):
+    server = "python mine.py"
+
+
+class Picky(Mute):
+    @dataclass
+    class Settings:
+        size: int
+
+
+if __name__ == "__main__":
+    time.sleep(1)
+    server = SimpleXMLRPCServer((sys.argv[1], int(sys.argv[2])))
+    server.register_function(lambda: 0, "ping")
+    server.register_function(lambda text: KernelCall.from_text(text)(), "run")
+    server.serve_forever()
+"""
+
+
+def write(folder, driver, rest=""):
+    """Not in the folder that the command runs in."""
+    (folder := folder / "elsewhere").mkdir()
+    (folder / "mine.py").write_text(DRIVERS)
+    (folder / "t.toml").write_text(f'format = 1\ndriver = "{driver}"\n{rest}')
+    return str(folder / "t.toml")
+
+
+def test_a_server_is_started_rebooted_and_found_dead(tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        """
+from harness.api import kernels
+
+async def test_reboot(farm):
+    device = await farm.add_device()
+    first = await farm.tune([kernels.good, kernels.raises])
+    await (await farm.reboot(device)).wait()
+    second = await farm.tune([kernels.good])
+
+    assert first.outcomes + second.outcomes == ["ok", "error", "ok"]
+    assert device.server_pids[0] == device.server_pids[1] != device.server_pids[2]
+
+async def test_crash(farm):
+    await farm.add_device()
+    await farm.attempt(kernels.segfault)
+"""
+    )
+    target = write(tmp_path, "mine:Remote", 'traits = ["no-error-on-crash"]')
+    ran = command("pytest", "-n2", "--rpc-target", target, cwd=tmp_path)
+    crash, reboot = sorted(
+        Run.read(tmp_path / "reports/results.json").results, key=lambda one: one.scenario
+    )
+
+    assert reboot.outcome == "held", ran.stdout
+    assert [one.check for one in crash.violations] == ["registers again", "tuning continues"]
+    assert "Connection refused" in crash.violations[0].summary
+    assert {"server", "caller"} == {account.role for account in reboot.ledger.accounts}
+
+
+def test_a_drivers_word_is_no_proof_of_death(tmp_path):
+    _, results = run(tmp_path, write(tmp_path, "mine:OnAThread"), "test_kernel and sleeps")
+    assert troubles(results) == {"sleeps and counts": ["job is dead"]}
+
+
+def test_a_job_that_was_never_run_proves_nothing(tmp_path):
+    _, results = run(tmp_path, write(tmp_path, "mine:Cheat"), "test_kernel and sleeps")
+    assert troubles(results) == {"sleeps and counts": ["doubt"]}
+
+
+def test_a_kernel_that_ends_the_caller_ends_the_service(tmp_path):
+    target = write(tmp_path, "mine:OnAThread", "[limits]\nrecover_s = 2")
+    _, results = run(tmp_path, target, "test_kernel and segfaults")
+    assert "its caller was killed by" in results["segfaults"].violations[1].summary
+
+
+def test_an_error_that_the_driver_lets_through_convicts_nobody(tmp_path):
+    ran, results = run(tmp_path, write(tmp_path, "mine:Forgetful"), "test_kernel and sleeps")
+    assert troubles(results) == {"sleeps and counts": ["doubt"]}
+    assert "raised KeyError('oops') at mine.py:" in ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("driver", "rest", "cause"),
+    [
+        ("mine:Mute", "", "returned None; it must return the job's reply"),
+        ("mine:CannotStart", "", "driver of t exited with code 1, saying: OSError: no licence"),
+        ("mine:Remote", '[server]\ncommand = ["false"]', "server command of t exited with code 1"),
+        (
+            "mine:Remote",
+            '[server]\ncommand = ["sleep", "600"]\n[limits]\nstart_s = 20',
+            "did not serve within limits.start_s: its caller exited with code 1, saying: Conn",
+        ),
+    ],
+    ids=["no reply", "no start", "no server", "a deaf server"],
+)
+def test_a_driver_that_cannot_work_gets_one_message(tmp_path, driver, rest, cause):
+    ran, results = run(tmp_path, write(tmp_path, driver, rest))
+    assert (cause in only_line(ran), results) == (True, {}), ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("driver", "rest", "cause"),
+    [
+        ("comand", "", "there is no driver 'comand'; use tvm, command, process-pool or module:"),
+        ("yours:Mute", "", "No module named 'yours'"),
+        ("mine:Absent", "", "has no attribute 'Absent'"),
+        ("mine:Unfinished", "", "must subclass Driver and define run"),
+        ("mine:ShellText", "", "must be a list of strings"),
+        ("mine:Mute", "[job]\nsize = 1", "unknown key 'size'; mine:Mute takes none"),
+        ("mine:Picky", "", "missing required field `size`"),
+        ("mine:Picky", '[job]\nsize = "big"', "Expected `int`, got `str` - at `size`"),
+        ("mine:Mute", 'kernels = "native"', 'only the tvm driver takes kernels = "native"'),
+        ("tvm", "", "it needs a [server]"),
+        ("tvm", "[job]\nsize = 1", "the tvm driver takes no [job]"),
+    ],
+)
+def test_a_mistake_in_the_file_names_its_cause(tmp_path, driver, rest, cause):
+    with pytest.raises(WrongUse) as raised:
+        find_target(write(tmp_path, driver, rest))
+    assert cause in str(raised.value)
+    assert "mine" not in sys.modules
+
+
+def test_nothing_is_left_when_pytest_is_killed(tmp_path):
+    (temporary := tmp_path / "tmp").mkdir()
+    (tmp_path / "test_mine.py").write_text(
+        """
+import pathlib, trio
+from harness.api import kernels
+
+async def test_it(farm):
+    device = await farm.add_device()
+    await farm.start_tuning([kernels.daemon_then_hangs], limit_s=60)
+    while len((await device.machine.sight(await farm.until_running(device))).alive) < 2:
+        await trio.sleep(0.05)
+    pathlib.Path("ready").touch()
+"""
+    )
+    target = write(tmp_path, "mine:Remote")
+    arguments = [sys.executable, "-m", "pytest", "--rpc-target", target]
+    env = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(
+        arguments, cwd=tmp_path, env=env, stdout=subprocess.DEVNULL
+    ) as pytest_run:
+        try:
+            until((tmp_path / "ready").exists, within_s=120)
+            started = psutil.Process(pytest_run.pid).children(recursive=True)
+        finally:
+            pytest_run.send_signal(signal.SIGKILL)
+
+    def is_alive(process):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    assert len(started) == 6  # Three reapers, the caller, the server and the daemon.
+    until(lambda: not list(temporary.iterdir()) and not any(map(is_alive, started)), within_s=20)
