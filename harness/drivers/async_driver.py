@@ -134,9 +134,9 @@ class AsyncDriver(ABC):
     async def is_serving(self, device: Device) -> bool:
         """Look once whether it would be given jobs."""
 
+    @abstractmethod
     async def is_idle(self, device: Device) -> bool:
         """Whether a device that serves has come to rest."""
-        return True
 
     @abstractmethod
     async def diagnose(self, device: Device) -> Diagnosis: ...

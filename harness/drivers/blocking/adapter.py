@@ -37,6 +37,10 @@ class BlockingAdapter(AsyncDriver):
     async def is_serving(self, device: Device) -> bool:
         return await self._of(device).probe()
 
+    async def is_idle(self, device: Device) -> bool:
+        await trio.sleep(self._target.limits.slack_s / 4)  # To let go of the last probe.
+        return True
+
     async def diagnose(self, device: Device) -> Diagnosis:
         return Diagnosis(complaint=self._of(device).complaint)
 

@@ -1,5 +1,6 @@
 """The process in which a Driver runs. It takes one job on each connection to its socket."""
 
+import gc
 import os
 import socket
 import sys
@@ -46,6 +47,7 @@ class CallerProcess:
             with connection, suppress(OSError):  # The engine may have given up.
                 self._answer(connection)
             self._sockets.discard(connection)
+            gc.collect()  # A descriptor that only garbage holds is no leak.
 
     def _answer(self, connection: socket.socket) -> None:
         connection.sendall(READY)
