@@ -1,9 +1,12 @@
 """The central question: did the job really end?"""
 
+import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 from harness.checks.check import HELD, Case, Doubt, Violation, check
 from harness.history import History, Job
+from harness.history.events import JobSeen
 
 
 @check(
@@ -12,9 +15,12 @@ from harness.history import History, Job
     "next session. A job on a thread ends only with its process.",
 )
 def job_is_dead(history: History) -> Iterator[Case]:
+    # Only a server that holds sessions chooses when the next one opens.
+    has_sessions = "sessions" in history.target.capabilities
     for job in history.jobs:
         due = _due(history, job)
-        overlap = job.next_session_at + history.limits.slack_s / 5  # Dying takes a moment.
+        dying_s = history.limits.slack_s / 5 if has_sessions else math.inf
+        overlap = job.next_session_at + dying_s
         late = [seen for seen in job.sightings if seen.alive and seen.t > min(due, overlap)]
         if late:
             first, last = job.sightings[0], late[-1]
@@ -26,10 +32,19 @@ def job_is_dead(history: History) -> Iterator[Case]:
                 f"pid {pids}, {pulse} (beats {first.beats} to {last.beats})"
             )
             yield Violation(late[0].t, job.device, text)
+        elif rise := _rise_after(job, due):
+            text = f"{job} ran again after it had been seen dead (beats rose to {rise.beats})"
+            yield Violation(rise.t, job.device, text)
         elif job.sightings and job.sightings[-1].alive:
             yield Doubt(job.sightings[-1].t, job.device, f"{job} was last seen alive")
         elif job.sightings:
             yield HELD
+
+
+def _rise_after(job: Job, due: float) -> JobSeen | None:
+    """Beats prove life between two looks, though neither found a process."""
+    pairs = pairwise(job.sightings)
+    return next((new for old, new in pairs if old.t > due and new.beats > old.beats), None)
 
 
 def _due(history: History, job: Job) -> float:

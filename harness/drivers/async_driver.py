@@ -6,28 +6,14 @@ TVM's driver implements it itself. For a Driver that blocks, `blocking/` does.
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from harness.drivers.call import KernelCall, Measurement
+from harness.drivers.capabilities import Grant, OddPeers, Tracker
 from harness.errors import Unsupported
-from harness.history.events import ResourceCount
 from harness.kernels import Kernel
 from harness.targets.fleet import Device
-from harness.targets.interface import Machine
-from rpcstack.protocol.address import Address
 from rpcstack.tuner import Shape, Trial
-
-QueueFigures = tuple[int, int, int]  # Total, free and pending.
-
-
-class Grant(Protocol):
-    """A tracker's permission to open one session."""
-
-    @property
-    def address(self) -> Address: ...
-
-    @property
-    def match_key(self) -> str: ...
 
 
 class Session(ABC):
@@ -67,29 +53,6 @@ class Session(ABC):
         raise Unsupported("its driver cannot remove a device's files")
 
 
-class Tracker(Protocol):
-    """What a driver with the capability "tracker" can ask of that tracker."""
-
-    @property
-    def machine(self) -> Machine: ...
-
-    async def is_answering(self) -> bool: ...
-
-    async def read_queue(self, key: str) -> QueueFigures | None:
-        """None if it does not answer."""
-
-    async def follow_queues(self) -> None:
-        """Record each change of the queues, for ever."""
-
-    async def count_resources(self) -> ResourceCount:
-        """What it holds with one client."""
-
-    async def take_grant(self, key: str) -> Grant: ...
-
-    async def refuses_used_key(self, device: Device) -> bool | None:
-        """Whether the match key of its last session is refused. None: no answer."""
-
-
 class Candidate(NamedTuple):
     """One kernel of a batch, and its place there."""
 
@@ -124,6 +87,10 @@ class AsyncDriver(ABC):
 
     @property
     def tracker(self) -> Tracker:
+        raise Unsupported("its driver has no tracker")
+
+    @property
+    def peers(self) -> OddPeers:
         raise Unsupported("its driver has no tracker")
 
     @abstractmethod

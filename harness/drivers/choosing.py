@@ -10,7 +10,7 @@ from harness.history.recorder import Recorder
 from harness.targets.fleet import Fleet
 from harness.targets.interface import Testbed, TrackedTestbed
 from harness.targets.observer import Observer
-from harness.targets.process.called import CalledTestbed
+from harness.targets.process.trackerless import TrackerlessTestbed
 
 
 def make_driver(
@@ -19,4 +19,4 @@ def make_driver(
     """A target opens the kind of testbed that its driver needs."""
     if target.driver == TVM:
         return TvmDriver(target, cast(TrackedTestbed, testbed), fleet, recorder, observer)
-    return BlockingAdapter(target, cast(CalledTestbed, testbed), fleet, observer)
+    return BlockingAdapter(target, cast(TrackerlessTestbed, testbed), fleet, observer)

@@ -2,15 +2,15 @@
 
 import signal
 import subprocess
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated
+from typing import Annotated
 
 from msgspec import Meta
 
 from harness.drivers.call import KernelCall
+from harness.drivers.capture import Capture
 from harness.drivers.driver import Driver
 from harness.drivers.errors import TimedOut, WorkerEnded
 from harness.targets.commands import Command, fill, vet_placeholders, vet_program
@@ -53,14 +53,13 @@ class CommandDriver(Driver):
 
 def _run(arguments: list[str]) -> tuple[int, str, str]:
     """Its status as a shell reports it, its output, and the last line of its errors."""
-    # Files, because a daemon that the job leaves behind would hold a pipe open.
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+    output, errors = Capture(), Capture()
+    try:
         # In a session of its own, because it may signal its whole process group.
-        code = subprocess.call(arguments, stdout=output, stderr=errors, start_new_session=True)
-        status = code if code >= 0 else _SIGNALLED - code
-        return status, _read(output), _read(errors).strip().rpartition("\n")[2][:200]
-
-
-def _read(file: IO[bytes]) -> str:
-    file.seek(0)
-    return file.read().decode(errors="replace")
+        code = subprocess.call(
+            arguments, stdout=output.sink, stderr=errors.sink, start_new_session=True
+        )
+    finally:
+        printed, complaints = output.finish(), errors.finish()
+    status = code if code >= 0 else _SIGNALLED - code
+    return status, printed, complaints.strip().rpartition("\n")[2][:200]

@@ -23,6 +23,9 @@ class JobError(Exception):
         super().__init__(failure.message)
         self.failure = failure
 
+    def __str__(self) -> str:
+        return self.failure.message
+
 
 class JobFailed(JobError):
     """The job raised an ordinary error."""
@@ -45,6 +48,7 @@ class WorkerEnded(JobError):
         how = f"exited with code {status}" if status >= 0 else f"was ended by signal {-status}"
         text = str(message) or f"the worker {how}"
         super().__init__(Failure("exit" if status >= 0 else "crash", text, abs(status)))
+        self.args = status, text  # So that it can be pickled.
 
 
 class JobLost(JobError):

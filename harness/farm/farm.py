@@ -10,7 +10,7 @@ import trio
 from msgspec import structs
 
 from harness.checks.check import Check
-from harness.drivers.async_driver import Grant
+from harness.drivers.capabilities import Grant
 from harness.errors import Stuck, WrongUse
 from harness.farm.injection import Injection
 from harness.farm.policies import choose_policy
@@ -89,7 +89,7 @@ class Farm:
         if shape or journal:
             self.needs("tuner")
         running = await self._started()
-        key, limit_s = self._key(key), running.driver.limit_as_sent(self._limit(limit_s))
+        key, limit_s = self._key(key), limit_s or self.limits.session_s
         shape = shape or Shape(measurers=max(1, len(running.fleet.under(key))))
         return running.start_tuning(TuningPlan(kernels, key, limit_s, shape, journal, jitter_s))
 
@@ -116,9 +116,7 @@ class Farm:
 
     async def take_grant(self, key: str | None = None) -> Grant:
         self.needs("tracker")
-        running = await self._started()
-        async with running.waits.bounded("no device was granted", self.limits.recover_s):
-            return await running.driver.tracker.take_grant(self._key(key))
+        return await (await self._started()).take_grant(self._key(key))
 
     # Faults
 
@@ -237,8 +235,7 @@ class Farm:
     async def _visit(
         self, key: str | None, limit_s: float | None, grant: Grant | None
     ) -> AsyncIterator[Visit]:
-        running = await self._started()
-        limit_s = running.driver.limit_as_sent(self._limit(limit_s))
+        running, limit_s = await self._started(), limit_s or self.limits.session_s
         async with running.visit(self._key(key), limit_s, grant) as visit:
             yield visit
 
@@ -247,6 +244,3 @@ class Farm:
         if not key and not keys:
             raise WrongUse("this scenario has no device yet; call farm.add_device, or name a key")
         return key or keys[0]
-
-    def _limit(self, limit_s: float | None) -> float:
-        return limit_s or self.limits.session_s

@@ -11,6 +11,7 @@ import trio
 
 from harness.drivers.async_driver import Session
 from harness.farm.waits import Waits
+from harness.history.description import Description
 from harness.history.events import JobSeen
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
@@ -24,7 +25,7 @@ class _FollowedJob:
 
     job: int
     device: Device
-    deadline: float  # On trio's clock. After it no job can start.
+    deadline: float  # On trio's clock.
     is_dead: trio.Event = field(default_factory=trio.Event)
 
 
@@ -33,19 +34,22 @@ class JobWatcher:
 
     def __init__(
         self,
+        target: Description,
         beat_path: Callable[[int], str],
-        is_local: bool,
         waits: Waits,
         recorder: Recorder,
         nursery: trio.Nursery,
     ) -> None:
         self.beat_path = beat_path
-        self._is_local = is_local
+        self._is_local = "local" in target.capabilities
+        # A job belongs to its session. Without one, a queue may start it late, or a second time.
+        self._may_run_again = "sessions" not in target.capabilities
         self._waits = waits
-        self._limits = waits.limits
+        self._limits = target.limits
         self._recorder = recorder
         self._nursery = nursery
         self._followed: dict[_FollowedJob, None] = {}
+        self._unfinished: dict[_FollowedJob, int] = {}  # Dead before their end, with their beats.
 
     def cares_about(self, kernel: Kernel) -> bool:
         """On a remote device, the last good job's beat file could never be removed."""
@@ -85,6 +89,10 @@ class JobWatcher:
         """Wait until each local job is dead, or has been seen alive past any excuse."""
         if not self._is_local:
             return
+        for dead, beats in tuple(self._unfinished.items()):
+            if (await dead.device.machine.sight(dead.job)).beats > beats:
+                del self._unfinished[dead]
+                self.follow(dead.job, dead.device, dead.deadline)
         latest = max(trio.current_time(), *(one.deadline for one in self._followed), 0)
         with trio.move_on_at(latest + self._limits.grace_s + self._limits.slack_s):
             for followed in tuple(self._followed):
@@ -103,8 +111,15 @@ class JobWatcher:
     def _note(self, followed: _FollowedJob, seen: Sighting) -> None:
         now = self._recorder.now()
         self._recorder.add(JobSeen(now, followed.job, seen.beats, seen.alive, seen.returned))
-        is_early = self._is_local and trio.current_time() < followed.deadline
-        may_yet_start = not seen.beats and is_early
-        if not seen.alive and not may_yet_start:
-            self._followed.pop(followed, None)
-            followed.is_dead.set()
+        if seen.alive or trio.current_time() < self._watched_until(followed, seen):
+            return
+        self._followed.pop(followed, None)
+        followed.is_dead.set()
+        if self._may_run_again and not seen.returned:
+            self._unfinished[followed] = seen.beats
+
+    def _watched_until(self, followed: _FollowedJob, seen: Sighting) -> float:
+        """Until when a job that is not running may yet start."""
+        if self._may_run_again and not seen.returned:
+            return followed.deadline + self._limits.grace_s
+        return followed.deadline if self._is_local and not seen.beats else -math.inf

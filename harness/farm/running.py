@@ -9,7 +9,8 @@ from random import Random
 import trio
 from msgspec import structs
 
-from harness.drivers.async_driver import Grant, Session
+from harness.drivers.async_driver import Session
+from harness.drivers.capabilities import Grant
 from harness.drivers.choosing import make_driver
 from harness.drivers.errors import JobError
 from harness.errors import Stuck
@@ -48,10 +49,9 @@ class RunningFarm:
     ) -> None:
         self.testbed = testbed
         self.fleet = Fleet(recorder, meets_strangers="start" not in target.capabilities)
-        self.driver = driver = make_driver(target, testbed, self.fleet, recorder, observer)
-        self.waits = waits = Waits(target.limits, recorder)
-        is_local = "local" in target.capabilities
-        self.jobs = JobWatcher(testbed.beat_path, is_local, waits, recorder, nursery)
+        self._driver = driver = make_driver(target, testbed, self.fleet, recorder, observer)
+        self._waits = waits = Waits(target.limits, recorder)
+        self.jobs = JobWatcher(target, testbed.beat_path, waits, recorder, nursery)
         self.service = ServiceWatcher(target, driver, waits, recorder, observer)
         self._target = target
         self._recorder = recorder
@@ -69,11 +69,11 @@ class RunningFarm:
         if "start" in capabilities:
             if "tracker" in capabilities:
                 await self._starter.boot_tracker()
-                self._tracker_at_rest = await self.driver.tracker.count_resources()
+                self._tracker_at_rest = await self._driver.tracker.count_resources()
             if not self._target.is_simulated:
                 self._nursery.start_soon(self._resources.follow_usage)
         if "tracker" in capabilities:
-            self._nursery.start_soon(self.driver.tracker.follow_queues)
+            self._nursery.start_soon(self._driver.tracker.follow_queues)
 
     async def add_device(self, policy: PolicyChoice, profile: Profile, wait: bool) -> Device:
         device = await self._starter.boot_device(self.fleet, policy, profile)
@@ -84,28 +84,39 @@ class RunningFarm:
         return device
 
     def start_tuning(self, plan: TuningPlan) -> Tuning:
+        plan = plan._replace(limit_s=self._driver.limit_as_sent(plan.limit_s or math.inf))
         self._tunings.append(tuning := self._new_tuning(plan))
-        self._nursery.start_soon(tuning.run, self.driver)
+        self._nursery.start_soon(tuning.run, self._driver)
         return tuning
 
     @asynccontextmanager
-    async def visit(
-        self, key: str, limit_s: float | None, grant: Grant | None
-    ) -> AsyncIterator[Visit]:
-        async with self.waits.bounded("no session could be opened", self._target.limits.recover_s):
+    async def visit(self, key: str, limit_s: float, grant: Grant | None) -> AsyncIterator[Visit]:
+        sent_s = self._driver.limit_as_sent(limit_s)
+        async with self._waits.bounded("no session could be opened", self._target.limits.recover_s):
             try:
-                session = await self.driver.open_session(key, limit_s, grant)
+                session = await self._driver.open_session(key, sent_s, grant)
             except JobError as error:
-                raise self.waits.stuck(f"a grant was void: {error}") from None
+                raise self._waits.stuck(f"a grant was void: {error}") from None
         with self._new_visit(session) as visit:
             yield visit
 
+    async def take_grant(self, key: str) -> Grant:
+        async with self._waits.bounded("no device was granted", self._target.limits.recover_s):
+            return await self._driver.tracker.take_grant(key)
+
     async def inject(self, fault: Fault, device: Device | None, for_s: float | None) -> Injection:
         self._target.require(*fault.needs)
-        parts = self.driver, self._resources, self._recorder, self._reboot_soon
-        make_scene = partial(FarmScene, self._target.limits, self._random, *parts)
+        make_scene = partial(
+            FarmScene,
+            limits=self._target.limits,
+            random=self._random,
+            driver=self._driver,
+            resources=self._resources,
+            recorder=self._recorder,
+            reboot=self._reboot_soon,
+        )
         injection = Injection(fault, device, for_s)
-        await self._nursery.start(injection.run, make_scene, self.waits, self._recorder)
+        await self._nursery.start(injection.run, make_scene, self._waits, self._recorder)
         self._injections.append(injection)
         return injection
 
@@ -141,7 +152,7 @@ class RunningFarm:
         return Visit(session, self._recorder, self.jobs, self._reboot_soon, hang_s)
 
     def _new_tuning(self, plan: TuningPlan) -> Tuning:
-        return Tuning(plan, self._new_visit, self.waits, self._recorder, self._random)
+        return Tuning(plan, self._new_visit, self._waits, self._recorder, self._random)
 
     def _reboot_soon(self, device: Device) -> None:
         self._nursery.start_soon(self.inject, Reboot(), device, device.boot_s)

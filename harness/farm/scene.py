@@ -1,14 +1,12 @@
 """The farm's side of a fault's Scene."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from random import Random
 from typing import TypeVar
 
-from harness.drivers.async_driver import AsyncDriver, Tracker
-from harness.drivers.tvm.driver import TvmDriver
-from harness.drivers.tvm.peers import OddPeers
-from harness.errors import Unsupported, WrongUse
+from harness.drivers.async_driver import AsyncDriver
+from harness.drivers.capabilities import OddPeers, Tracker
+from harness.errors import WrongUse
 from harness.farm.resources import ResourceWatcher
 from harness.history.description import Limits
 from harness.history.events import Event, ResourceCount
@@ -18,23 +16,33 @@ from harness.targets.fleet import Device
 E = TypeVar("E", bound=Event)
 
 
-@dataclass
 class FarmScene:
     """Does for one fault what `harness.faults.scene` promises, and keeps its evidence."""
 
-    limits: Limits
-    random: Random
-    _driver: AsyncDriver
-    _resources: ResourceWatcher
-    _recorder: Recorder
-    _reboot: Callable[[Device], None]
-    number: int
-    _device: Device | None
-    _hold: Callable[[], Awaitable[None]]
-    evidence: str | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        self._first_event = len(self._recorder.events)
+    def __init__(
+        self,
+        number: int,
+        device: Device | None,
+        hold: Callable[[], Awaitable[None]],
+        *,
+        limits: Limits,
+        random: Random,
+        driver: AsyncDriver,
+        resources: ResourceWatcher,
+        recorder: Recorder,
+        reboot: Callable[[Device], None],
+    ) -> None:
+        self.number = number
+        self.limits = limits
+        self.random = random
+        self.evidence: str | None = None
+        self._device = device
+        self._hold = hold
+        self._driver = driver
+        self._resources = resources
+        self._recorder = recorder
+        self._reboot = reboot
+        self._first_event = len(recorder.events)
 
     @property
     def device(self) -> Device:
@@ -48,8 +56,6 @@ class FarmScene:
 
     @property
     def peers(self) -> OddPeers:
-        if not isinstance(self._driver, TvmDriver):
-            raise Unsupported("its driver does not speak TVM's protocol")
         return self._driver.peers
 
     async def hold(self) -> None:

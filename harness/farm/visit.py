@@ -38,6 +38,7 @@ class Visit:
         self._reboot = reboot
         self._hang_s = hang_s
         self._followed: list[int] = []
+        self._has_asked = False
         self._opened = e.SessionOpened(
             recorder.now(),
             next(recorder.numbers),
@@ -128,7 +129,8 @@ class Visit:
 
     async def _call(self, job: int, kernel: Kernel, seed: int, deaf_s: float) -> str:
         await self._session.load(kernel)
-        if not self.last:
+        if not self._has_asked:
+            self._has_asked = True
             await self._jobs.ask_through(self._session)
         beat_path = os.devnull
         if self._jobs.cares_about(kernel):

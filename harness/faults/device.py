@@ -89,6 +89,7 @@ class Freeze(_DeviceFault, frozen=True):
 class KillLauncher(_DeviceFault, frozen=True):
     """A signal to the top process, which must leave nothing. Healing starts it again."""
 
+    needs: ClassVar[tuple[Capability, ...]] = ("local", "server")
     signal: Literal["SIGTERM", "SIGKILL"] = "SIGKILL"
 
     async def strike(self, scene: Scene) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Protocol, TypeVar
 
-from harness.drivers.async_driver import Tracker
-from harness.drivers.tvm.peers import OddPeers
+from harness.drivers.capabilities import OddPeers, Tracker
 from harness.history.description import Limits
 from harness.history.events import Event
 from harness.targets.fleet import Device

@@ -18,6 +18,7 @@ Capability = Literal[
     "local",  # The harness can see and signal its processes, and read its files.
     "processes",  # They are real ones, on this machine.
     "simulated",
+    "server",  # Jobs go to a program that runs apart from its callers.
     "sessions",  # A client can hold a device, with or without a limit, and upload files to it.
     "tracker",  # It queues clients, and grants them devices under match keys.
     "tuner",  # Batches go through rpcstack's tuner, with its retries, references and journal.
@@ -25,7 +26,14 @@ Capability = Literal[
     "log",  # What kernels print goes to the server's own output.
 ]
 TVM = "tvm"
-TVM_CAPABILITIES: tuple[Capability, ...] = ("sessions", "tracker", "tuner", "links", "log")
+TVM_CAPABILITIES: tuple[Capability, ...] = (
+    "server",
+    "sessions",
+    "tracker",
+    "tuner",
+    "links",
+    "log",
+)
 Trait = Literal[
     "whole-number-timeouts",  # It changes nothing: every limit that is sent is whole.
     "no-error-on-expiry",  # It just closes the session.

@@ -71,7 +71,9 @@ def _times_to_kill(history: History) -> Iterator[float | None]:
         last = job.sightings[-1] if job.sightings else None
         is_hang = job.began.fate == "hangs" and job.is_overdue and not history.is_disturbed(job)
         if is_hang and last and last.beats:
-            after_s = last.t - job.session.began_at - (job.session.limit_s or 0)
+            # It may have been watched for longer, in case it ran again.
+            final = (seen for seen in job.sightings if seen.beats == last.beats and not seen.alive)
+            after_s = next(final, last).t - job.session.began_at - (job.session.limit_s or 0)
             yield None if last.alive else round(after_s, 3)
 
 

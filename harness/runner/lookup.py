@@ -12,9 +12,9 @@ from harness.history.description import TVM
 from harness.simulation.target import Simulation
 from harness.targets.file import ServerTable, TargetFile
 from harness.targets.interface import Target
-from harness.targets.process.called import CalledTarget
 from harness.targets.process.launching import TargetCommands
 from harness.targets.process.tracked import TrackedTarget
+from harness.targets.process.trackerless import TrackerlessTarget
 
 DEFAULT = ("rpcstack", "sim")
 _BUILT_IN = Path(harness.targets.__file__).with_name("builtin")
@@ -47,4 +47,4 @@ def _from_file(path: Path, folder: Path) -> Target:
     description, commands = file.describe(path.stem), TargetCommands(file, folder)
     if file.driver == TVM:
         return TrackedTarget(description, commands)
-    return CalledTarget(description, commands, caller.command(choice))
+    return TrackerlessTarget(description, commands, caller.command(choice))

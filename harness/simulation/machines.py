@@ -33,7 +33,10 @@ class SimMachine:
         self._observer = observer
         self._main = main
         self._top: Process | None = None
-        self.top_pid: int | None = None
+
+    @property
+    def top_pid(self) -> int | None:
+        return self._top.pid if self._top and self._top.is_alive else None
 
     def _processes(self) -> list[Process]:
         return list(self._top.tree()) if self._top else []
@@ -44,7 +47,6 @@ class SimMachine:
         top = self._top = Process(self._host.process.table)
         top.on_end.append(lambda: self._observer.exited(self._name, top.pid, top.status or 0))
         top.start(lambda: self._main(replace(self._host, process=top)))
-        self.top_pid = top.pid
         self._observer.started(
             self._name, "tracker" if self._name == TRACKER else "launcher", top.pid
         )

@@ -79,6 +79,8 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
             capabilities.append("reboot")
         if self.driver == TVM:
             capabilities += TVM_CAPABILITIES
+        elif self.server:
+            capabilities.append("server")
         name = self.name or default_name
         return Description(
             name, self.limits, tuple(capabilities), self.traits, self.policies, self.driver

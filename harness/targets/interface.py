@@ -35,7 +35,9 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True):
 class Machine(Protocol):
     """A tracker's or a device's processes. Verbs that return a count say how many they hit."""
 
-    top_pid: int | None  # Of the process that the last boot started, dead or alive.
+    @property
+    def top_pid(self) -> int | None:
+        """Of the process that booting started, while it lives."""
 
     async def boot(self) -> None:
         """Start its top process, unless that is running already."""

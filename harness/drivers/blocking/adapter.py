@@ -5,13 +5,14 @@ import math
 
 import trio
 
-from harness.drivers.async_driver import AsyncDriver, Batch, Diagnosis, Grant, Session
-from harness.drivers.blocking.readiness import Readiness
+from harness.drivers.async_driver import AsyncDriver, Batch, Diagnosis, Session
+from harness.drivers.blocking.access import DeviceAccess
+from harness.drivers.capabilities import Grant
 from harness.drivers.errors import JobError
 from harness.history.description import Description
 from harness.targets.fleet import Device, Fleet
 from harness.targets.observer import Observer
-from harness.targets.process.called import CalledTestbed
+from harness.targets.process.trackerless import TrackerlessTestbed
 from rpcstack.tuner import Trial
 
 
@@ -19,13 +20,13 @@ class BlockingAdapter(AsyncDriver):
     """Sends jobs to each device's caller in turn. It retries none, which would hide a loss."""
 
     def __init__(
-        self, target: Description, testbed: CalledTestbed, fleet: Fleet, observer: Observer
+        self, target: Description, testbed: TrackerlessTestbed, fleet: Fleet, observer: Observer
     ) -> None:
         self._target = target
         self._testbed = testbed
         self._fleet = fleet
         self._observer = observer
-        self._readiness: dict[Device, Readiness] = {}
+        self._access: dict[Device, DeviceAccess] = {}
         # Negative, so that no probe shares a beat file with a job.
         self._probe_paths = map(testbed.beat_path, itertools.count(-1, -1))
 
@@ -35,10 +36,10 @@ class BlockingAdapter(AsyncDriver):
         return limit_s
 
     async def is_serving(self, device: Device) -> bool:
-        return await self._of(device).probe()
+        return await self._of(device).is_serving()
 
     async def is_idle(self, device: Device) -> bool:
-        await trio.sleep(self._target.limits.slack_s / 4)  # To let go of the last probe.
+        await self._of(device).warm_up()
         return True
 
     async def diagnose(self, device: Device) -> Diagnosis:
@@ -69,10 +70,10 @@ class BlockingAdapter(AsyncDriver):
                 )
             await batch.record(trial)
 
-    def _of(self, device: Device) -> Readiness:
-        if device not in self._readiness:
+    def _of(self, device: Device) -> DeviceAccess:
+        if device not in self._access:
             caller, next_path = self._testbed.callers[device.name], self._probe_paths.__next__
-            self._readiness[device] = Readiness(
+            self._access[device] = DeviceAccess(
                 self._target, device, caller, next_path, self._observer
             )
-        return self._readiness[device]
+        return self._access[device]

@@ -89,7 +89,7 @@ def _main(choice: str, host: str, port: str, path: str) -> None:
 
 
 def command(choice: DriverChoice) -> tuple[str, ...]:
-    """That starts this module, for a CalledTarget."""
+    """That starts this module, for a TrackerlessTarget."""
     text = choice.to_text().replace("{", "{{").replace("}", "}}")
     return "{python}", "-P", "-u", "-m", __name__, text, "{host}", "{port}", "{socket}"
 

@@ -1,10 +1,11 @@
 """Jobs through a tracker and its servers, with the stack's own client and tuner."""
 
-from harness.drivers.async_driver import AsyncDriver, Batch, Candidate, Diagnosis, Grant, Session
+from harness.drivers.async_driver import AsyncDriver, Batch, Candidate, Diagnosis, Session
 from harness.drivers.call import Measurement
+from harness.drivers.capabilities import Grant
 from harness.drivers.errors import JobError
 from harness.drivers.tvm.grants import GrantRecorder
-from harness.drivers.tvm.peers import OddPeers
+from harness.drivers.tvm.peers import TvmPeers
 from harness.drivers.tvm.session import TvmSession, as_job_error
 from harness.drivers.tvm.tracker import TrackerWatcher
 from harness.history.description import Description
@@ -33,11 +34,15 @@ class TvmDriver(AsyncDriver):
         self._artifact = testbed.artifact
         self._grants = GrantRecorder(testbed, target.limits, fleet, recorder)
         self._tracker = TrackerWatcher(testbed, self._grants, fleet, recorder, observer)
-        self.peers = OddPeers(testbed, target.limits)
+        self._peers = TvmPeers(testbed, target.limits)
 
     @property
     def tracker(self) -> TrackerWatcher:
         return self._tracker
+
+    @property
+    def peers(self) -> TvmPeers:
+        return self._peers
 
     def limit_as_sent(self, limit_s: float) -> float | None:
         return whole_limit(limit_s)
@@ -51,7 +56,7 @@ class TvmDriver(AsyncDriver):
     async def diagnose(self, device: Device) -> Diagnosis:
         # The summary first: a connection can make a blocked server register anew.
         is_listed = await self._tracker.lists(device)
-        return Diagnosis(await self.peers.is_port_open(device.address), is_listed)
+        return Diagnosis(await self._peers.is_port_open(device.address), is_listed)
 
     async def open_session(
         self, key: str, limit_s: float | None, grant: Grant | None = None

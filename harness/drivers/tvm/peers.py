@@ -14,8 +14,8 @@ from rpcstack.protocol.address import Address
 from rpcstack.protocol.framing import I32, frame
 
 
-class OddPeers:
-    """Opens bare connections, and spells the messages to send on them. It fails with OSError."""
+class TvmPeers:
+    """The OddPeers of TVM's protocol."""
 
     def __init__(self, testbed: TrackedTestbed, limits: Limits) -> None:
         self.vacant_address = testbed.vacant_address
@@ -33,13 +33,11 @@ class OddPeers:
         return False
 
     async def connect_to_tracker(self) -> Connection:
-        """The greetings have been exchanged."""
         with _as_os_error():
             return (await self._greet_tracker()).connection
 
     @asynccontextmanager
     async def stub_device(self, key: str, name: str, offers: int = 1) -> AsyncIterator[None]:
-        """It stays registered while the block lasts, and puts one match key this many times."""
         host, port = self.vacant_address
         with _as_os_error(), closing(await self._greet_tracker()) as stub:
             await stub.update_info(tracker.ServerInfo(f"server:{key}", (host, port)))

@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 import trio
 
-from harness.drivers.async_driver import QueueFigures
+from harness.drivers.capabilities import QueueFigures
 from harness.drivers.tvm.grants import GrantRecorder
 from harness.drivers.tvm.session import as_job_error
 from harness.history.events import TRACKER, QueueSeen, ResourceCount

@@ -70,13 +70,12 @@ class ProcessMachine:
         self._temporary = tree.folder / "tmp"
         self._launch = launch._replace(env=launch.env | {"TMPDIR": str(self._temporary)})
         self._observer = observer
-        self._is_up = False
         self._power = trio.Lock()
         self._frozen: list[psutil.Process] = []
 
     async def boot(self) -> None:
         async with self._power:
-            if not self._is_up:
+            if not self.top_pid:
                 self._temporary.mkdir(exist_ok=True)
                 await self._start()
 
@@ -85,7 +84,7 @@ class ProcessMachine:
             # Stopped first, so that none of them can react to the death of another.
             count = self.freeze()
             await self.tree.kill()
-            self._is_up, self._frozen = False, []
+            self.top_pid, self._frozen = None, []
             self._observer.halted(self.name)
             remove_tree(self._temporary)
             await self._after_halt()
@@ -130,10 +129,10 @@ class ProcessMachine:
     async def _start(self) -> None:
         def on_start(pid: int) -> Callable[[int], None]:
             def on_exit(status: int) -> None:
-                self._is_up = False
+                self.top_pid = None
                 self._observer.exited(self.name, pid, status)
 
-            self._is_up, self.top_pid = True, pid
+            self.top_pid = pid
             self._observer.started(self.name, self._role, pid)
             return on_exit
 

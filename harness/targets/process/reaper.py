@@ -19,7 +19,7 @@ from typing import Any
 from rpcstack.descendants import adopt_orphans, kill_descendants
 from rpcstack.folders import remove_tree
 
-MARK = b"\0keeper "
+MARK = b"\0reaper "
 _PARTING_S = 30
 
 

@@ -66,7 +66,7 @@ class _TrackerMachine(ProcessMachine):
 
     async def _start(self) -> None:
         await super()._start()
-        while self._is_up:
+        while self.top_pid:
             with suppress(OSError):
                 (await sockets.connect(self._address)).close()
                 self.down = trio.Event()

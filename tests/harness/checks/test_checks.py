@@ -75,6 +75,14 @@ def test_a_second_session_beside_a_hang_is_noticed(sound):
     assert verdicts(one(history) for one in STANDARD)["one at a time"] == "violated"
 
 
+def test_beats_that_rise_after_a_jobs_death_are_noticed(sound):
+    dead = sound.history.of(events.JobSeen)[0]
+    looks = [structs.replace(dead, t=900.0 + more, beats=dead.beats + more) for more in (0, 1)]
+    for count, verdict in (1, "held"), (2, "violated"):
+        history = History(sound.history.target, [*sound.history.events, *looks[:count]])
+        assert verdicts(one(history) for one in STANDARD)["job is dead"] == verdict
+
+
 def test_a_device_that_opens_sessions_but_fails_them_has_not_healed():
     async def scenario(farm):
         (await farm.add_device()).machine.limit_files(0)

@@ -1,12 +1,17 @@
 """The command driver, on coreutils' timeout and on commands that get it wrong."""
 
 import os
+import subprocess
 
+import psutil
 import pytest
 
+from harness import faults
+from harness.drivers.capture import Capture
 from harness.errors import WrongUse
+from harness.explore.menu import make_menu
 from harness.runner.lookup import find_target
-from tests.daemons import command
+from tests.daemons import command, until
 from tests.harness.drivers.runs import only_line, run, troubles
 
 KILL = '"timeout", "-s", "KILL", "{limit}", "{job}"'
@@ -57,7 +62,8 @@ def test_a_wrapper_may_print_what_it_likes_in_any_folder(tmp_path):
     (temporary := tmp_path / ("it's $long; é " * 10)).mkdir()
     (tmp_path / "wrap").write_text(
         "#!/bin/bash\nset -o pipefail\nprintf 'error: \\377 no newline'\n"
-        "timeout -s KILL \"$@\" | sed 's/ *$/\\r/'\nstatus=$?\necho done\nexit $status\n"
+        "timeout -s KILL \"$@\" | sed 's/ *$/\\r/'\nstatus=$?\n"
+        "echo done >/dev/stdout\nexit $status\n"
     )
     (tmp_path / "wrap").chmod(0o755)
     ran, results = run(
@@ -71,11 +77,29 @@ def test_a_wrapper_may_print_what_it_likes_in_any_folder(tmp_path):
     assert not list(temporary.iterdir())
 
 
+def test_a_reply_is_found_though_something_goes_on_printing():
+    """The survivor must not be ended by our ceasing to read, either."""
+    capture = Capture()
+    with subprocess.Popen(["yes"], stdout=capture.sink) as survivor:
+        try:
+            subprocess.run(["echo", "the reply"], stdout=capture.sink)
+            assert "the reply\n" in capture.finish()
+            written = psutil.Process(survivor.pid).io_counters().write_chars
+            until(lambda: psutil.Process(survivor.pid).io_counters().write_chars > written + 1e6)
+            assert survivor.poll() is None
+        finally:
+            survivor.kill()
+
+
 def test_a_soak_draws_only_the_faults_that_it_can_take(tmp_path):
-    flags = ["--target", write(tmp_path), "--hours=0.001", "--devices=2"]
-    ran = command("rpcharness", "soak", *flags, cwd=tmp_path)
-    assert "lacks" not in ran.stderr
-    assert "trials lost: 0" in ran.stdout
+    target = find_target(str(tmp_path / write(tmp_path)))
+    assert {type(fault) for fault in make_menu(target.description).built_in} == {
+        faults.Reboot,
+        faults.Freeze,
+        faults.KillJob,
+    }
+    flags = ["--target=t.toml", "--hours=0.001", "--devices=2"]
+    assert "trials lost: 0" in command("rpcharness", "soak", *flags, cwd=tmp_path).stdout
 
 
 MISTAKES = {

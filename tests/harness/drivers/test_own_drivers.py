@@ -1,6 +1,7 @@
 """Drivers that users write: sound ones, lying ones, and mistaken ones."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from harness.api import JobFailed, JobLost, TimedOut, WorkerEnded
 from harness.errors import WrongUse
 from harness.results import Run
 from harness.runner.lookup import find_target
@@ -15,7 +17,8 @@ from tests.daemons import command, until
 from tests.harness.drivers.runs import only_line, run, troubles
 
 DRIVERS = """
-import sys, threading, time
+import itertools, multiprocessing, sys, threading, time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from xmlrpc.client import Fault, ServerProxy
 from xmlrpc.server import SimpleXMLRPCServer
@@ -68,6 +71,59 @@ class Cheat(Driver):
         return job()
 
 
+class KillsLate(Driver):
+    def run(self, job, limit_s):
+        pool = multiprocessing.Pool(1)
+        try:
+            reply = pool.apply_async(job).get(limit_s)
+        except multiprocessing.TimeoutError:
+            threading.Thread(target=self.give_up, args=(pool, job)).start()
+            raise TimedOut
+        pool.terminate()
+        return reply
+
+    def give_up(self, pool, job):
+        time.sleep(1)
+        pool.terminate()
+
+
+class RunsItAgain(KillsLate):
+    def give_up(self, pool, job):
+        pool.terminate()
+        threading.Timer(1, job).start()
+
+
+class RunsItAgainLater(KillsLate):
+    hung = None
+
+    def run(self, job, limit_s):
+        if self.hung:
+            threading.Thread(target=self.hung).start()
+            self.hung = None
+            time.sleep(0.2)
+        return super().run(job, limit_s)
+
+    def give_up(self, pool, job):
+        pool.terminate()
+        self.hung = job
+
+
+class Lazy(Driver):
+    def __init__(self, setup):
+        self.pools = itertools.cycle([ProcessPoolExecutor(1) for _ in range(4)])
+
+    def run(self, job, limit_s):
+        return next(self.pools).submit(job).result()
+
+
+class Leaky(Driver):
+    files = []
+
+    def run(self, job, limit_s):
+        self.files.append(open(__file__))
+        return job()
+
+
 class Mute(Driver):
     def run(self, job, limit_s):
         job()
@@ -117,7 +173,7 @@ from harness.api import kernels
 async def test_reboot(farm):
     device = await farm.add_device()
     first = await farm.tune([kernels.good, kernels.raises])
-    await (await farm.reboot(device)).wait()
+    await farm.reboot(device)
     second = await farm.tune([kernels.good])
 
     assert first.outcomes + second.outcomes == ["ok", "error", "ok"]
@@ -143,6 +199,36 @@ async def test_crash(farm):
 def test_a_drivers_word_is_no_proof_of_death(tmp_path):
     _, results = run(tmp_path, write(tmp_path, "mine:OnAThread"), "test_kernel and sleeps")
     assert troubles(results) == {"sleeps and counts": ["job is dead"]}
+
+
+@pytest.mark.parametrize("driver", ["mine:RunsItAgain", "mine:RunsItAgainLater"])
+def test_a_job_that_is_killed_and_run_again_is_not_dead(tmp_path, driver):
+    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
+    assert troubles(results) == {"sleeps and counts": ["job is dead"]}
+
+
+def test_a_kill_within_the_grace_may_overlap_the_next_job(tmp_path):
+    target = write(tmp_path, "mine:KillsLate", "[limits]\ngrace_s = 4")
+    _, results = run(tmp_path, target, "ends_the_hang")
+    (result,) = results.values()
+    (kill_s,) = result.measures.kill_s
+
+    assert result.outcome == "held"
+    assert 1 <= kill_s < 4  # It was watched for all of the grace.
+
+
+@pytest.mark.parametrize(
+    ("driver", "found"), [("mine:Lazy", []), ("mine:Leaky", ["nothing leaks"])]
+)
+def test_workers_that_start_on_first_use_are_no_leak(tmp_path, driver, found):
+    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and raises")
+    assert [finding.check for finding in results["raises an error"].violations] == found
+
+
+def test_what_a_driver_raises_can_cross_a_pipe():
+    for error in JobFailed(OSError("x")), JobLost(), TimedOut(), WorkerEnded(-9):
+        copy = pickle.loads(pickle.dumps(error))
+        assert (type(copy), copy.failure, str(copy)) == (type(error), error.failure, str(error))
 
 
 def test_a_job_that_was_never_run_proves_nothing(tmp_path):

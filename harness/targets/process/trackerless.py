@@ -31,7 +31,7 @@ class Caller(NamedTuple):
     has_server: bool
 
 
-class CalledTarget:
+class TrackerlessTarget:
     """A target file whose driver blocks. `caller` takes {host}, {port} and {socket}."""
 
     def __init__(self, description: Description, commands: TargetCommands, caller: Command) -> None:
@@ -45,13 +45,13 @@ class CalledTarget:
     @asynccontextmanager
     async def open_testbed(
         self, observer: Observer, seed: int, ipv6: bool
-    ) -> AsyncIterator["CalledTestbed"]:
+    ) -> AsyncIterator["TrackerlessTestbed"]:
         # A reaper with no processes, for a folder that goes even if the harness is killed.
         async with open_tree(lambda line: None) as tree, background() as nursery:
-            yield CalledTestbed(self._commands, self._caller, observer, nursery, tree.folder)
+            yield TrackerlessTestbed(self._commands, self._caller, observer, nursery, tree.folder)
 
 
-class CalledTestbed:
+class TrackerlessTestbed:
     """Real devices, and their callers."""
 
     def __init__(

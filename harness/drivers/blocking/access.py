@@ -15,14 +15,16 @@ from harness.drivers.call import KernelCall, Measurement
 from harness.drivers.errors import JobError
 from harness.errors import WrongUse
 from harness.history.description import Description
-from harness.history.events import TUNER
+from harness.history.events import TUNER, ResourceCount
 from harness.kernels.library import good
 from harness.targets.fleet import Device
 from harness.targets.observer import Observer
-from harness.targets.process.called import Caller
+from harness.targets.process.trackerless import Caller
+
+_MOST_WARM_UPS = 16  # What still grows after these is a leak.
 
 
-class Readiness:
+class DeviceAccess:
     """Probes one device, and gives out its sessions one at a time."""
 
     def __init__(
@@ -41,18 +43,18 @@ class Readiness:
         self._next_probe_path = next_probe_path
         self._observer = observer
         self._has_served = False
-        self._is_busy = False
+        self._turn = trio.Semaphore(1)  # For one job or probe at a time.
         # The top processes of the device and its caller, for as long as their jobs return.
         self._proved_pids: tuple[int | None, int | None] | None = None
 
     async def take(self, limit_s: float) -> CallerSession | None:
         """A session, if the device is free and ready now."""
-        if self._is_busy:
+        if not self._turn.value:
             return None
-        session = None
-        self._is_busy, self.asked_at = True, trio.current_time()
+        self._turn.acquire_nowait()
+        session, self.asked_at = None, trio.current_time()
         try:
-            if self._proved_pids == self._top_pids() or await self.probe():
+            if self._proved_pids == self._top_pids() or await self._probe():
                 session = await self._connect(limit_s)
         finally:
             if session:
@@ -61,8 +63,23 @@ class Readiness:
                 self._release(has_returned=False)
         return session
 
-    async def probe(self) -> bool:
-        limits = self._target.limits
+    async def is_serving(self) -> bool:
+        async with self._turn:
+            return await self._probe()
+
+    async def warm_up(self) -> None:
+        """Probe until that makes it hold no more, for a system may start workers as jobs come."""
+        counts: list[ResourceCount] = []
+        async with self._turn:
+            for _ in range(_MOST_WARM_UPS):
+                await trio.sleep(self._target.limits.slack_s / 5)  # To let go of the last probe.
+                counts.append(self._device.machine.count_resources())
+                has_settled = len(counts) > 2 and not counts[-1].exceeds(counts[-3])
+                if has_settled or not await self._probe():
+                    return
+
+    async def _probe(self) -> bool:
+        limits, self._proved_pids = self._target.limits, None
         if not (session := await self._connect(limits.session_s)):
             await self._look_after_caller()
             return False
@@ -97,9 +114,7 @@ class Readiness:
             raise WrongUse(f"the driver of {self._target.name} {ending}")
         if ending or self._has_served:
             self._complain(f"its caller {ending or 'does not answer'}")
-        if (
-            self._caller.has_server
-        ):  # Then the caller is not under test, and may need several tries.
+        if self._caller.has_server:  # Then the caller is not under test.
             await self._caller.machine.boot()
 
     async def _connect(self, limit_s: float) -> CallerSession | None:
@@ -107,7 +122,7 @@ class Readiness:
         return CallerSession(self._target, self._device, limit_s, stream) if stream else None
 
     def _release(self, has_returned: bool) -> None:
-        self._is_busy = False
+        self._turn.release()
         if not has_returned:
             self._proved_pids = None
 
