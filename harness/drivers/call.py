@@ -24,7 +24,10 @@ class KernelCall:
         try:
             return interpreter.run(*astuple(self))
         except Exception as error:
-            raise JobFailed(repr(error)) from None
+            # Any other was raised into the job by its system, which must get it back as it is.
+            if isinstance(error, interpreter.KernelError) or getattr(error, "errno", None):
+                raise JobFailed(repr(error)) from None
+            raise
 
     def to_text(self) -> str:
         return json.dumps(astuple(self))

@@ -45,6 +45,8 @@ class WorkerEnded(JobError):
     """The system said how the job's process ended: its exit code, or minus its signal."""
 
     def __init__(self, status: int, message: object = "") -> None:
+        if not isinstance(status, int):
+            raise TypeError(f"WorkerEnded takes an exit code, or minus a signal, not {status!r}")
         how = f"exited with code {status}" if status >= 0 else f"was ended by signal {-status}"
         text = str(message) or f"the worker {how}"
         super().__init__(Failure("exit" if status >= 0 else "crash", text, abs(status)))

@@ -22,22 +22,23 @@ async def sight(peek: Peek, beat_path: str) -> Sighting:
     # A line without its newline is still being written.
     lines = (await peek(beat_path)).split("\n")[:-1]
     births: dict[tuple[str, str], list[str]] = {}
-    done = set()
+    endings = {}
     for line in lines:
         _job, pid, thread, _count, state = line.split(" ", 4)
         if state.startswith("born"):
             births[pid, thread] = stat_fields(state)
-        elif state == "done":
-            done.add((pid, thread))
+        elif state in ("done", "interrupted"):
+            endings[pid, thread] = state
     alive = []
     # A stopped job does not beat, so ask about the thread itself. Its start time tells it from a
     # later one with the same number.
     for (pid, thread), born in births.items():
-        if (pid, thread) not in done:
+        if (pid, thread) not in endings:
             now = stat_fields(await peek(f"/proc/{pid}/task/{thread}/stat"))
             if now and now[_STATE] not in "ZX" and now[_START_TIME] == born[_START_TIME]:
                 alive.append(int(pid))
-    return Sighting(len(lines), tuple(alive), next(iter(births), None) in done)
+    returned = bool(births) and endings.get(next(iter(births))) == "done"
+    return Sighting(len(lines), tuple(alive), returned)
 
 
 def fresh_prefix(folder: object) -> str:

@@ -19,6 +19,10 @@ REPLY_MARK, ERROR_MARK = "rpcharness reply: ", "rpcharness error: "
 libc = ctypes.CDLL(None)
 
 
+class KernelError(Exception):
+    """What the step `fail` raises."""
+
+
 class BeatWriter:
     """Writes the beats of one process of a job, each a line: job, pid, thread, count, state."""
 
@@ -60,8 +64,10 @@ def run(beat_path: str, job: int, seed: int, program: str) -> str:
                 padding = int(amount)
             else:
                 misbehave(beats, operation, amount)
-    finally:
-        beats.beat("done")
+    except BaseException as error:  # Some systems end a job by raising an error inside it.
+        beats.beat("done" if isinstance(error, KernelError) else "interrupted")
+        raise
+    beats.beat("done")
     return f"{answer} {seconds:.9f} " + "x" * padding
 
 
@@ -98,7 +104,7 @@ def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
     elif operation == "signal":
         signal.raise_signal(int(amount))
     elif operation == "fail":
-        raise ValueError("this kernel fails on purpose")
+        raise KernelError("this kernel fails on purpose")
     else:
         be_careless(operation, int(amount))
 

@@ -93,7 +93,9 @@ class DeviceAccess:
             self._complain(str(mistake))  # Its server may not be up yet.
             return False
         except JobError as error:
-            if self._is_waiting_useless and error.failure.outcome != "timeout":
+            outcome = error.failure.outcome
+            is_broken = outcome == "error" and not self._has_served
+            if is_broken or (self._is_waiting_useless and outcome != "timeout"):
                 raise WrongUse(f"{self._target.name} cannot run a good kernel: {error}") from None
             self._complain(f"a good job failed: {error}")
             return False

@@ -18,7 +18,7 @@ from harness.drivers.errors import JobError
 
 # A system whose limit fails keeps one thread for each hung job, and later jobs must get past.
 _THREADS = 32
-_WHAT_TO_RAISE = "it must turn such errors into JobFailed, TimedOut, WorkerEnded or JobLost"
+_WHAT_TO_RAISE = "if that is its system's answer, raise JobFailed, TimedOut, WorkerEnded or JobLost"
 
 
 class CallerProcess:

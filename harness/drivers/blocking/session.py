@@ -6,12 +6,11 @@ from pathlib import Path
 
 import msgspec
 import trio
-from msgspec import structs
 
 from harness.drivers.async_driver import Session
 from harness.drivers.blocking.messages import READY, Reply, Request, short_name
 from harness.drivers.call import KernelCall
-from harness.drivers.errors import JobError, JobLost
+from harness.drivers.errors import Failure, JobError, JobLost
 from harness.errors import WrongUse
 from harness.history.description import Description
 from harness.kernels import Kernel
@@ -40,11 +39,15 @@ class CallerSession(Session):
             self._target.require("sessions")
 
     async def run(self, call: KernelCall, deaf_s: float = 0) -> str:
-        limits = self._target.limits
         # Past the grace, so that silence is evidence.
-        with trio.move_on_after(self.limit_s + limits.grace_s + limits.slack_s):
+        late_s = self._target.limits.grace_s + self._target.limits.slack_s
+        with trio.move_on_after(self.limit_s + late_s):
             return self._read(await self._exchange(Request(call, self.limit_s)))
-        raise JobError(structs.replace(JobLost("its caller was told nothing").failure, silent=True))
+        message = (
+            f"the driver was still waiting {late_s:g} s after the limit, when the harness gave up "
+            "(limits.grace_s plus slack_s)"
+        )
+        raise JobError(Failure("lost", message, told=False, silent=True, blamed=False))
 
     def close(self) -> None:
         self._stream.socket.close()

@@ -3,6 +3,7 @@
 import resource
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Self
 
 import psutil
 import trio
@@ -43,6 +44,22 @@ class ProcessDevice(ProcessMachine):
         self._beat_path = beat_path
         self._links = links
         self._server: psutil.Process | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def opened(
+        cls,
+        name: str,
+        plan: DevicePlan,
+        observer: Observer,
+        beat_path: Callable[[int], str],
+        links: tuple[Link, Link] | None = None,
+    ) -> AsyncIterator[Self]:
+        """It is not booted yet, and nothing of it is left when the block ends."""
+        async with open_tree(LogReader(name, observer)) as tree:
+            if plan.restart:
+                await tree.run_at_the_end(plan.restart)
+            yield cls(name, tree, plan, observer, beat_path, links)
 
     @property
     def to_tracker(self) -> Link:
@@ -121,18 +138,3 @@ class ProcessDevice(ProcessMachine):
                 for held in process.net_connections("tcp")
             )
         return False
-
-
-@asynccontextmanager
-async def open_device(
-    name: str,
-    plan: DevicePlan,
-    observer: Observer,
-    beat_path: Callable[[int], str],
-    links: tuple[Link, Link] | None = None,
-) -> AsyncIterator[ProcessDevice]:
-    """It is not booted yet, and nothing of it is left when the block ends."""
-    async with open_tree(LogReader(name, observer)) as tree:
-        if plan.restart:
-            await tree.run_at_the_end(plan.restart)
-        yield ProcessDevice(name, tree, plan, observer, beat_path, links)

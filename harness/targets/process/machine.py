@@ -108,7 +108,7 @@ class ProcessMachine:
 
     def count_resources(self) -> ResourceCount:
         processes = self.tree.processes()
-        descriptors = sum(self._ask_each(psutil.Process.num_fds, processes))
+        descriptors = sum(self._ask_each(self._count_descriptors, processes))
         return ResourceCount(len(processes), descriptors, _count_entries(self._temporary))
 
     def clean_temporary(self) -> int:
@@ -125,6 +125,9 @@ class ProcessMachine:
             cpu_s = round(times.user + times.system, 2)
             return Usage(cpu_s, memory.rss, memory.swap, faults, process.num_fds())
         return None
+
+    def _count_descriptors(self, process: psutil.Process) -> int:
+        return process.num_fds()
 
     async def _start(self) -> None:
         def on_start(pid: int) -> Callable[[int], None]:

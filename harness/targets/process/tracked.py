@@ -16,7 +16,7 @@ from harness.kernels.beats import fresh_prefix
 from harness.targets.interface import DeviceMachine, Machine, Profile, TrackedTestbed
 from harness.targets.link import Link
 from harness.targets.observer import Observer
-from harness.targets.process.device import ProcessDevice, open_device
+from harness.targets.process.device import ProcessDevice
 from harness.targets.process.launching import DevicePlan, TargetCommands
 from harness.targets.process.machine import LogReader, ProcessMachine
 from harness.targets.process.ports import claim_ports, has_ipv6
@@ -129,7 +129,9 @@ class _Testbed:
             relay = Address(self.tracker_address.host, ports[-1])
             plan = self._plan(policy, key, ports[:-1], relay)
             links = Link(self._random), Link(self._random)
-            async with open_device(name, plan, self._observer, self.beat_path, links) as device:
+            async with ProcessDevice.opened(
+                name, plan, self._observer, self.beat_path, links
+            ) as device:
                 task_status.started(device)
                 while True:
                     await self.tracker.up.wait()

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import psutil
 import trio
 
 from harness.history.description import Description
@@ -13,7 +15,7 @@ from harness.targets.commands import Command
 from harness.targets.file import ServerTable
 from harness.targets.interface import DeviceMachine, Machine, Profile
 from harness.targets.observer import Observer
-from harness.targets.process.device import open_device
+from harness.targets.process.device import ProcessDevice
 from harness.targets.process.launching import TargetCommands
 from harness.targets.process.machine import LogReader, ProcessMachine
 from harness.targets.process.ports import claim_ports
@@ -51,6 +53,21 @@ class TrackerlessTarget:
             yield TrackerlessTestbed(self._commands, self._caller, observer, nursery, tree.folder)
 
 
+class _TrackerlessDevice(ProcessDevice):
+    """A device that counts only the descriptors that each process has gained since it was met.
+
+    A pool's replacement worker inherits more than the first ones did, and that is no leak.
+    """
+
+    @cached_property
+    def _first_counts(self) -> dict[psutil.Process, int]:
+        return {}
+
+    def _count_descriptors(self, process: psutil.Process) -> int:
+        count = process.num_fds()
+        return count - self._first_counts.setdefault(process, count)
+
+
 class TrackerlessTestbed:
     """Real devices, and their callers."""
 
@@ -85,7 +102,9 @@ class TrackerlessTestbed:
             # With no server, as with a pool in a library, the caller is the whole system.
             top, role = (server, "server") if server else (ServerTable(self._caller), "caller")
             plan = self._commands.plan_device(top, role, host, ports, socket=socket)
-            async with open_device(name, plan, self._observer, self.beat_path) as device:
+            async with _TrackerlessDevice.opened(
+                name, plan, self._observer, self.beat_path
+            ) as device:
                 self.machines[name] = device
                 self.callers[name] = Caller(device, socket, has_server=False)
                 if server:

@@ -17,7 +17,7 @@ from tests.daemons import command, until
 from tests.harness.drivers.runs import only_line, run, troubles
 
 DRIVERS = """
-import itertools, multiprocessing, sys, threading, time
+import itertools, multiprocessing, os, signal, sys, threading, time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from xmlrpc.client import Fault, ServerProxy
@@ -116,6 +116,42 @@ class Lazy(Driver):
         return next(self.pools).submit(job).result()
 
 
+def under_an_alarm(job, limit_s):
+    def ring(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, ring)
+    signal.alarm(int(limit_s))
+    try:
+        return job()
+    finally:
+        signal.alarm(0)
+
+
+class Alarm(Driver):
+    def __init__(self, setup):
+        self.pool = ProcessPoolExecutor(1)
+
+    def run(self, job, limit_s):
+        try:
+            return self.pool.submit(under_an_alarm, job, limit_s).result()
+        except TimeoutError:
+            raise TimedOut
+
+
+class Replaces(Driver):
+    def __init__(self, setup):
+        self.pool = multiprocessing.Pool(1)
+
+    def run(self, job, limit_s):
+        try:
+            return self.pool.apply_async(job).get(limit_s)
+        except multiprocessing.TimeoutError:
+            self.pool.terminate()
+            self.pool = multiprocessing.Pool(1, os.pipe)  # Its worker holds two more.
+            raise TimedOut
+
+
 class Leaky(Driver):
     files = []
 
@@ -205,6 +241,12 @@ def test_a_drivers_word_is_no_proof_of_death(tmp_path):
 def test_a_job_that_is_killed_and_run_again_is_not_dead(tmp_path, driver):
     _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
     assert troubles(results) == {"sleeps and counts": ["job is dead"]}
+
+
+@pytest.mark.parametrize("driver", ["mine:Alarm", "mine:Replaces"])
+def test_a_hang_may_be_ended_by_an_exception_or_by_a_new_worker(tmp_path, driver):
+    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
+    assert results["sleeps and counts"].outcome == "held"
 
 
 def test_a_kill_within_the_grace_may_overlap_the_next_job(tmp_path):
