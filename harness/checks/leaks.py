@@ -14,8 +14,13 @@ from harness.history.events import CensusTaken
     "the work folder.",
 )
 def nothing_leaks(history: History) -> Iterator[Case]:
+    # With no session to close, a driver that was never answered still waits on its connection.
+    has_sessions = "sessions" in history.target.capabilities
+    awaited = {job.device for job in history.jobs if job.ended.silent and not has_sessions}
     for counted in history.of(CensusTaken):
         excess = counted.found.exceeds(counted.allowed)
+        if counted.machine in awaited:
+            excess.pop("descriptors", None)
         left = ", ".join(f"{name}: {count}" for name, count in excess.items())
         text = f"left behind {counted.when}: {left}"
         yield Violation(counted.t, counted.machine, text) if excess else HELD

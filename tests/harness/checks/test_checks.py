@@ -83,6 +83,18 @@ def test_beats_that_rise_after_a_jobs_death_are_noticed(sound):
         assert verdicts(one(history) for one in STANDARD)["job is dead"] == verdict
 
 
+@pytest.mark.parametrize(("extra", "verdict"), [((), "held"), (("sessions",), "violated")])
+def test_the_connection_of_a_driver_that_still_waits_is_no_leak(sound, extra, verdict):
+    target = structs.replace(sound.history.target, capabilities=("local", *extra))
+    one_more = events.CensusTaken(900, "board-1", ResourceCount(descriptors=1), ResourceCount(), "")
+    silent = [
+        structs.replace(one, silent=True) if isinstance(one, events.JobEnded) else one
+        for one in sound.history.events
+    ]
+    history = History(target, [*silent, one_more])
+    assert verdicts(one(history) for one in STANDARD)["nothing leaks"] == verdict
+
+
 def test_a_device_that_opens_sessions_but_fails_them_has_not_healed():
     async def scenario(farm):
         (await farm.add_device()).machine.limit_files(0)
