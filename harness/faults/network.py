@@ -41,10 +41,7 @@ class _LinkFault(Fault, frozen=True):
 
 
 class Partition(_LinkFault, frozen=True):
-    """The link carries nothing, one way or both.
-
-    Silence. As with TCP, what was sent meanwhile arrives once the link is back.
-    """
+    """The link goes silent. As with TCP, what was sent meanwhile arrives once it is back."""
 
     way: Way = "both"
 

@@ -21,7 +21,9 @@ from harness.results.timeline import chart
 
 OWN_ASSERTIONS = "scenario's assertions"
 _NEVER_AWAITED = r"coroutine .* was never awaited"
-_PLUMBING = re.compile(r"/(trio|pytest_trio|outcome|plugin|runner)/|/(contextlib|tasks)\.py$")
+_PLUMBING = re.compile(
+    r"/(trio|pytest_trio|outcome|harness/(plugin|runner))/|/(contextlib|tasks)\.py$"
+)
 
 
 class JudgedHistory(NamedTuple):

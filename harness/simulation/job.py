@@ -1,4 +1,4 @@
-"""A simulated job: the stack's own dispatcher, with kernels interpreted on the virtual clock."""
+"""A simulated job: the stack's own calls, with kernels interpreted on the virtual clock."""
 
 import errno
 import math
@@ -117,7 +117,7 @@ class SimJob:
             self._ended.set()
 
     async def _answer_packets(self, connection: Connection) -> None:
-        dispatcher = CallServer({"upload": self._upload, "load_module": lambda name: _KERNEL})
+        calls = CallServer({"upload": self._upload, "load_module": lambda name: _KERNEL})
         reader = packets.reader()
         reply = b""
         while data := await self._exchange(connection, reply):
@@ -128,11 +128,11 @@ class SimJob:
                     case packets.Shutdown():
                         return
                     case packets.Call(called, (_, int(job), int(seed), str(program))) if (
-                        dispatcher.objects.get(called) is _run
+                        calls.objects.get(called) is _run
                     ):
                         reply += packets.encode(await self._interpret(job, seed, program))
                     case _:
-                        reply += dispatcher.answer(request)
+                        reply += calls.answer(request)
 
     async def _exchange(self, connection: Connection, reply: bytes) -> bytes:
         if self._is_reclaimed:

@@ -16,7 +16,7 @@ def load() -> Runtime:
 
 
 def serve(channel: Channel, folder: WorkFolder) -> None:
-    dispatcher = CallServer(
+    calls = CallServer(
         {
             "upload": folder.upload,
             "download": folder.download,
@@ -33,7 +33,7 @@ def serve(channel: Channel, folder: WorkFolder) -> None:
                 request = packets.decode(body)
                 if isinstance(request, packets.Shutdown):
                     return
-                channel.send(dispatcher.answer(request))
+                channel.send(calls.answer(request))
     except ProtocolError as error:
         channel.send(packets.encode(packets.Raised(f"ProtocolError: {error}")))
 
