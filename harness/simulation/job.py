@@ -1,4 +1,4 @@
-"""A simulated job: the stack's own calls, with kernels interpreted on the virtual clock."""
+"""A simulated job: the stack's own CallServer, with kernels interpreted on the virtual clock."""
 
 import errno
 import math
