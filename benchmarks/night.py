@@ -15,6 +15,7 @@ from tests.daemons import Daemon, Daemons, until
 
 TRIALS = 24
 FAULTS = ("segfault", "reboot", "freeze", "tracker restart")
+_NOT_RUNNING = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 SCRIPT = Path(__file__).with_name("tune_matmul.py")
 
 
@@ -44,18 +45,19 @@ class Night:
     def strike(self, fault: str) -> None:
         """Each fault waits until a candidate is being timed."""
         victim = self.servers[fault == "freeze"]
-        worker = until(lambda: self._measuring_worker(victim), within_s=400)
+        worker = until(lambda: self._stop_in_mid_trial(victim), within_s=400)
         if fault == "segfault":
             worker.send_signal(signal.SIGSEGV)
+            worker.resume()
             psutil.wait_procs([worker], timeout=5)
         elif fault == "freeze":
-            worker.suspend()  # First: on a busy machine it could finish while we find the rest.
             victim.signal_all("suspend")
         elif fault == "reboot":
             victim.kill()
             self.servers[0] = self._daemons.start(victim.process.args[1:-2], victim.address.port)
         else:
             self.tracker.kill()
+            worker.resume()
             self.tracker = self._daemons.tracker(stock=self._stock, port=self.tracker.address.port)
 
     def outcome(self, within_s: float) -> dict[str, object] | str:
@@ -66,13 +68,25 @@ class Night:
         last_line = self.tuner.log.strip().splitlines()[-1]
         return f"stopped: {last_line}" if status else json.loads(last_line)
 
-    def _measuring_worker(self, server: Daemon) -> psutil.Process | None:
+    def _stop_in_mid_trial(self, server: Daemon) -> psutil.Process | None:
+        """A worker, stopped while its client still needs it. A later fault would hit nothing."""
         assert self.tuner.process.poll() is None, f"tuning ended first:\n{self.tuner.log[-3000:]}"
-        for process in server.tree():
-            with suppress(OSError):
-                if "/tvm_tmp_mod" in Path(f"/proc/{process.pid}/maps").read_text():
+        for process in filter(_is_in_mid_trial, server.tree()):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                until(lambda one=process: one.status() in _NOT_RUNNING)
+                if _is_in_mid_trial(process):
                     return process
+                process.resume()
         return None
+
+
+def _is_in_mid_trial(process: psutil.Process) -> bool:
+    """It has loaded a candidate, and has yet to answer the request to remove that file."""
+    with suppress(OSError):
+        maps = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+        return any("/tvm_tmp_mod" in line and not line.endswith("(deleted)") for line in maps)
+    return False
 
 
 def main() -> None:
