@@ -148,6 +148,72 @@ class LeftBehind(Trouble, frozen=True):
         return f"a job left something in {self.folder} that cannot be removed"
 
 
+class DeviceReady(Event, frozen=True):
+    """A gateway's device has answered, and is clean."""
+
+    def __str__(self) -> str:
+        return "the device is ready"
+
+
+class DeviceOut(Trouble, frozen=True):
+    """A gateway cannot offer a device, and says what it will do about that."""
+
+    reason: str
+    recovery: str
+    pause_s: float
+
+    def __str__(self) -> str:
+        pause = f", next try in {self.pause_s:g} s" if self.pause_s else ""
+        return f"{self.reason} ({self.recovery}{pause})"
+
+
+class DeviceRebooted(Trouble, frozen=True):
+    """A gateway has found a device in another boot than before."""
+
+    def __str__(self) -> str:
+        return "the device has rebooted"
+
+
+class ProcessesKilled(Trouble, frozen=True):
+    """A gateway has killed what a job, or an earlier server, left on a device."""
+
+    count: int
+
+    def __str__(self) -> str:
+        return f"killed {self.count} leftover process(es)"
+
+
+class DeviceOutput(Event, frozen=True):
+    """A line that a command printed on a gateway's device, as stock servers do in each session."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return f"| {self.text}"
+
+
+class DevicesReloaded(Event, frozen=True):
+    """A gateway has read its file again."""
+
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+
+    def __str__(self) -> str:
+        groups = {"added": self.added, "changed": self.changed, "removed": self.removed}
+        news = "; ".join(f"{verb} {', '.join(names)}" for verb, names in groups.items() if names)
+        return f"read the device file again: {news or 'nothing is new'}"
+
+
+class ReloadRefused(Trouble, frozen=True):
+    """A gateway's file has become unusable."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}; going on with the devices as they were"
+
+
 class Output(Trouble, frozen=True):
     """A line that a kernel, a library or a traceback printed."""
 
@@ -352,6 +418,13 @@ AnyEvent = (
     | GrantExpired
     | Stuck
     | LeftBehind
+    | DeviceReady
+    | DeviceOut
+    | DeviceRebooted
+    | ProcessesKilled
+    | DeviceOutput
+    | DevicesReloaded
+    | ReloadRefused
     | Output
     | LinesDropped
     | Stopped

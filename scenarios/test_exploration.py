@@ -17,7 +17,14 @@ def test_a_small_exploration(simulations):
     simulations.report(found.summary(command=""))
 
 
+def test_a_small_exploration_behind_gateways(simulations):
+    """Likewise, with a stock server on each board, and with faults in boards and their links."""
+    found = explore(40, simulations.seed, ["kill-worker"], target="sim-gateway")
+    simulations.report(found.summary(command=""))
+
+
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
 def test_a_schedule_that_once_broke_the_stack(simulations, path):
-    result, _ = run_plan(Plan.read(path), Simulation())
+    plan = Plan.read(path)
+    result, _ = run_plan(plan, Simulation(plan.target))
     simulations.report(result)

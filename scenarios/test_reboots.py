@@ -1,7 +1,7 @@
 """The report of https://github.com/apache/tvm/issues/10240, and its relatives."""
 
 from harness.api import faults
-from harness.kernels.library import good, reboots, slow, tiled
+from harness.kernels.library import good, reboots, slow, tiled, wedges
 from rpcstack.events import Waiting
 
 
@@ -23,6 +23,20 @@ async def test_the_only_device_reboots_as_task_5_begins(farm):
     assert [task.outcomes for task in tasks] == [["ok"] * 10] * 16
     assert len(device.sessions) == 160
     assert all(trial.value.seconds > 0 for task in tasks for trial in task.trials)
+    await farm.expect_queue(total=1, free=1, pending=0)
+
+
+async def test_a_candidate_of_task_5_wedges_the_only_board(farm):
+    """Only a reboot helps, and the gateway sees to it. All 160 trials get a result."""
+    farm.needs("board")
+    device = await farm.add_device()
+    tasks = [[tiled(tile) for tile in range(1, 11)] for _ in range(16)]
+    tasks[4][0] = wedges
+    outcomes = [outcome for task in tasks for outcome in (await farm.tune(task)).outcomes]
+
+    assert outcomes == ["ok"] * 40 + ["timeout"] + ["ok"] * 119
+    assert device.machine.board.ordered_reboots == 2, "one for each of its two tries"
+    assert device.key in await farm.until_logged(Waiting)
     await farm.expect_queue(total=1, free=1, pending=0)
 
 

@@ -23,7 +23,7 @@ from harness.faults import Fault
 from harness.report.terminal import printable
 from harness.results import Run
 from harness.runner.lookup import find_target
-from rpcstack.server.policies import BUILT_IN
+from harness.simulation.target import SIMULATIONS, SimulationName
 
 
 @click.command()
@@ -32,21 +32,26 @@ from rpcstack.server.policies import BUILT_IN
     "--policy",
     "policies",
     multiple=True,
-    default=list(BUILT_IN),
-    help="A built-in policy, or module:Class. Repeatable.",
+    help="A built-in policy, or module:Class. Repeatable.  [default: each of the target's]",
 )
+@click.option("--target", type=click.Choice(list(SIMULATIONS)), default="sim")
 @fault_option
 @seed_option
 @report_option
 def explore(
-    schedules: int, policies: tuple[str, ...], own_faults: tuple[str, ...], seed: int, folder: Path
+    schedules: int,
+    policies: tuple[str, ...],
+    target: SimulationName,
+    own_faults: tuple[str, ...],
+    seed: int,
+    folder: Path,
 ) -> int:
     """Hunt in simulation for a schedule of faults that breaks a check, and shrink it."""
-    run = Run.begin(seed)
+    run, policies = Run.begin(seed), policies or SIMULATIONS[target].policies
     with progress_bar("Exploring") as show:
         done = itertools.count(1)
         found = search.explore(
-            schedules, seed, policies, own_faults, lambda: show(next(done) / schedules)
+            schedules, seed, policies, own_faults, lambda: show(next(done) / schedules), target
         )
     click.echo(f"Explored {found.schedules} schedules. Times that each was really hit:")
     for name, count in found.hits.items():
@@ -65,11 +70,14 @@ def explore(
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--target", default="sim", metavar="NAME|FILE", help="Only sim repeats it exactly.")
+@click.option(
+    "--target", metavar="NAME|FILE", help="[default: the simulation that repeats it exactly]"
+)
 @report_option
-def replay(file: Path, target: str, folder: Path) -> int:
+def replay(file: Path, target: str | None, folder: Path) -> int:
     """Run a schedule that `explore` saved."""
-    plan, chosen = Plan.read(file), find_target(target)
+    plan = Plan.read(file)
+    chosen = find_target(target or plan.target)
     _tell(plan)
     run = Run.begin(plan.seed)
     run.results, run.finished = [search.run_plan(plan, chosen, this_command())[0]], True

@@ -13,7 +13,8 @@ from harness.drivers.call import KernelCall
 from harness.drivers.capture import Capture
 from harness.drivers.driver import Driver
 from harness.drivers.errors import TimedOut, WorkerEnded
-from harness.targets.commands import Command, fill, vet_placeholders, vet_program
+from harness.targets.commands import fill, vet_placeholders, vet_program
+from rpcstack.commands import Command
 
 _PLACEHOLDERS = ("job", "limit", "host", "port")
 _SIGNALLED = 128  # A shell reports a signal as this much more than its number.

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from harness.explore.menu import load_faults
 from harness.faults import BUILT_IN, Fault
 from harness.kernels import Kernel
+from harness.simulation.target import SimulationName
 from harness.targets.interface import Profile
 from harness.userfiles import read_versioned
 
@@ -55,6 +56,7 @@ class Plan(Struct, Generic[F], frozen=True, forbid_unknown_fields=True, omit_def
     workload: list[Kernel]  # Tuned on each key of the fleet.
     strikes: list[PlannedFault[F]]
     own_faults: tuple[str, ...] = ()  # Those that are not built in, as module:Class.
+    target: SimulationName = "sim"  # The simulation that it was drawn for.
 
     def __post_init__(self) -> None:
         if any(planned.device >= len(self.fleet) for planned in self.strikes):

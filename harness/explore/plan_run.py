@@ -17,6 +17,8 @@ from rpcstack.tasks import background
 
 # A random fault may find nothing to hit. Hits are counted instead.
 CHECKS = tuple(check for check in STANDARD if check is not faults_fired)
+# What a launcher and a gateway log before they start a server again, and the field with the pause.
+_PAUSES = {"ServerEnded": "relaunch_s", "DeviceOut": "pause_s"}
 
 
 async def inject_scaled(farm: Farm, fault: Fault, device: Device, for_s: float) -> Injection:
@@ -84,7 +86,7 @@ class PlanRun:
                 await trio.sleep_until(recorder.origin + began + (session.limit_s or 0))
             case "during a relaunch":
                 line = await recorder.next(
-                    Logged,
-                    lambda line: line.source == device.name and line.tag == "ServerEnded",
+                    Logged, lambda line: line.source == device.name and line.tag in _PAUSES
                 )
-                await trio.sleep(farm.random.uniform(0, line.entry.relaunch_s * 1.05))
+                pause_s = getattr(line.entry, _PAUSES[line.tag or ""])
+                await trio.sleep(farm.random.uniform(0, pause_s * 1.05))

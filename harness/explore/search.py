@@ -19,7 +19,7 @@ from harness.faults import Fault
 from harness.kernels import library as kernels
 from harness.results import Result
 from harness.runner import run_scenario
-from harness.simulation.target import Simulation
+from harness.simulation.target import Simulation, SimulationName
 from harness.targets.interface import Target
 
 _TIMED = kernels.timed(0.1)  # Short enough to be replayed on any target.
@@ -29,7 +29,9 @@ _DURATIONS_S = (1, 0, 0.1, 3, 5.9, 6.5, 8, 9.5, 10, 10.5, 12, 14, 20, 45, 100)
 
 
 @st.composite
-def plans(draw: st.DrawFn, policies: Sequence[str], menu: Menu) -> Plan[Fault]:
+def plans(
+    draw: st.DrawFn, policies: Sequence[str], menu: Menu, target: SimulationName = "sim"
+) -> Plan[Fault]:
     policy = draw(st.sampled_from(policies))
     fleet = make_fleet(draw(st.integers(0, 999)), draw(st.integers(1, 4)))
     usual = st.sampled_from((kernels.good, kernels.hang, kernels.large_upload, _TIMED))
@@ -44,7 +46,7 @@ def plans(draw: st.DrawFn, policies: Sequence[str], menu: Menu) -> Plan[Fault]:
         for_s=st.sampled_from(_DURATIONS_S),
     )
     seed, schedule = draw(st.integers(0, 999)), draw(st.lists(planned, max_size=8).filter(_is_fair))
-    return Plan(FORMAT, seed, policy, fleet, workload, schedule, menu.own_names)
+    return Plan(FORMAT, seed, policy, fleet, workload, schedule, menu.own_names, target)
 
 
 def _is_fair(schedule: list[PlannedFault[Fault]]) -> bool:
@@ -98,8 +100,9 @@ def explore(
     policies: Sequence[str],
     own_faults: Sequence[str] = (),
     on_plan: Callable[[], None] = lambda: None,
+    target: SimulationName = "sim",
 ) -> Exploration:
-    menu = make_menu(Simulation.description, own_faults)
+    menu = make_menu(Simulation(target).description, own_faults)
     found = Exploration(_nothing_hit(menu))
 
     @hypothesis.seed(seed)
@@ -113,9 +116,9 @@ def explore(
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(plans(policies, menu))
+    @hypothesis.given(plans(policies, menu, target))
     def attempt(plan: Plan[Fault]) -> None:
-        result, hits = run_plan(plan, Simulation())
+        result, hits = run_plan(plan, Simulation(target))
         if not found.failure:
             found.schedules += 1
             found.hits.update(hits)

@@ -26,6 +26,7 @@ from harness.farm.starting import Starter
 from harness.farm.tuning import Tuning, TuningPlan
 from harness.farm.visit import Visit
 from harness.farm.waits import Waits
+from harness.faults.board import Wedge
 from harness.faults.device import Reboot
 from harness.faults.fault import Fault
 from harness.history.description import Description
@@ -192,10 +193,16 @@ class RunningFarm:
 
     def _new_visit(self, session: Session) -> Visit:
         hang_s = self._target.limits.hang_s
-        return Visit(session, self._recorder, self.jobs, self._reboot_soon, hang_s)
+        return Visit(session, self._recorder, self.jobs, self._harm_soon, hang_s)
 
     def _new_tuning(self, plan: TuningPlan) -> Tuning:
         return Tuning(plan, self._new_visit, self._waits, self._recorder, self._random)
+
+    def _harm_soon(self, device: Device, kernel: Kernel) -> None:
+        if kernel.wedges:
+            self._nursery.start_soon(self.inject, Wedge(), device, 0)
+        else:
+            self._reboot_soon(device)
 
     def _reboot_soon(self, device: Device) -> None:
         self._nursery.start_soon(self.inject, Reboot(), device, device.boot_s)

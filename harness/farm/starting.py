@@ -56,4 +56,5 @@ class Starter:
             return WrongUse(f"the server command of {name} {ending}")
         if complaint := (await self._driver.diagnose(device)).complaint:
             return WrongUse(f"{name} did not serve within limits.start_s: {complaint}")
-        return WrongUse(f"the server command of {name} did not register within limits.start_s")
+        problem = f"the server command of {name} did not register within limits.start_s"
+        return WrongUse(problem + self._observer.saying(device.name))

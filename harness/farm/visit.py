@@ -27,7 +27,7 @@ class Visit:
         session: Session,
         recorder: Recorder,
         jobs: JobWatcher,
-        reboot: Callable[[Device], None],
+        harm: Callable[[Device, Kernel], None],
         hang_s: float,
     ) -> None:
         self.device = session.device
@@ -35,7 +35,7 @@ class Visit:
         self._session = session
         self._recorder = recorder
         self._jobs = jobs
-        self._reboot = reboot
+        self._harm = harm
         self._hang_s = hang_s
         self._followed: list[int] = []
         self._has_asked = False
@@ -151,14 +151,14 @@ class Visit:
             self._followed.append(job)
         call = KernelCall(beat_path, job, seed, kernel.program(self._hang_s))
         self.device.running_job = job
-        if not kernel.reboots:
+        if not (kernel.reboots or kernel.wedges):
             return await self._session.run(call, deaf_s)
 
-        async def reboot() -> None:
+        async def harm() -> None:
             await self._jobs.until_running(self.device)
-            self._reboot(self.device)
+            self._harm(self.device, kernel)
 
-        async with background(reboot):
+        async with background(harm):
             return await self._session.run(call, deaf_s)
 
     def _begin(self, kernel: str, fate: Fate, **facts: Any) -> int:

@@ -8,6 +8,7 @@ from harness.faults.fault import Fault as Fault
 from harness.faults.scene import Scene as Scene
 
 if TYPE_CHECKING:  # A type checker cannot follow what comes below.
+    from harness.faults.board import *
     from harness.faults.clients import *
     from harness.faults.device import *
     from harness.faults.host import *

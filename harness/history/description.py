@@ -20,6 +20,7 @@ Capability = Literal[
     "local",  # The harness can see and signal its processes, and read its files.
     "processes",  # They are real ones, on this machine.
     "simulated",
+    "board",  # Its watchdog is a gateway, and the board behind that can be hurt on its own.
     "server",  # Jobs go to a program that runs apart from its callers.
     "sessions",  # A client can hold a device, with or without a limit, and upload files to it.
     "tracker",  # It queues clients, and grants them devices under match keys.
@@ -42,6 +43,7 @@ Trait = Literal[
     "whole-number-timeouts",  # It changes nothing: every limit that is sent is whole.
     "no-error-on-expiry",  # It just closes the session.
     "no-error-on-crash",
+    "no-error-on-full-disk",  # An upload that does not fit seems to succeed.
 ]
 
 

@@ -74,6 +74,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     steps: tuple[Step, ...]
     reboots: bool = False  # The harness reboots its device once it runs.
     upload_bytes: int = 0  # Of ballast, sent before it.
+    wedges: bool = False  # The harness wedges its board once it runs, so that only a reboot helps.
 
     def __post_init__(self) -> None:
         steps = tuple(self.steps)

@@ -57,6 +57,7 @@ inspects = Kernel("wants its process as it was", (Step("inspect"), _COMPUTE))
 CARELESS = (nests, scribbles, closes, restricts, chatters)
 
 reboots = Kernel("reboots its device", (_HANG,), reboots=True)
+wedges = Kernel("wedges its board", (_HANG,), wedges=True)
 large_reply = Kernel("replies at length", (_COMPUTE, Step("pad", 24 << 20)))
 large_upload = Kernel("is large", (_COMPUTE,), upload_bytes=1 << 20)
 

@@ -7,7 +7,7 @@ from harness.drivers.blocking import caller
 from harness.drivers.blocking.loading import DriverChoice
 from harness.errors import WrongUse
 from harness.history.description import OVERNIGHT, TVM
-from harness.simulation.target import Simulation
+from harness.simulation.target import SIMULATIONS, Simulation
 from harness.targets.file import TargetFile
 from harness.targets.interface import Target
 from harness.targets.process.launching import TargetCommands
@@ -21,13 +21,14 @@ BUILT_IN = dict(sorted((path.stem, path) for path in _FOLDER.glob("*.toml")))
 
 
 def find_target(name: str) -> Target:
-    if name == "sim":
-        return Simulation()
+    if name in SIMULATIONS:
+        return Simulation(name)
     if name in BUILT_IN:
         return _from_file(BUILT_IN[name], Path.cwd(), f"target {name}")
     path = Path(name)
     if not path.exists() and path.suffix != ".toml":
-        raise WrongUse(f"there is no target {name!r}: use sim, {', '.join(BUILT_IN)} or a file")
+        names = ", ".join([*SIMULATIONS, *BUILT_IN])
+        raise WrongUse(f"there is no target {name!r}: use {names} or a file")
     return _from_file(path, path.absolute().parent, f"target file {path}")
 
 

@@ -18,6 +18,7 @@ from harness.simulation.process import Process
 from harness.targets.link import Link
 from rpcstack.events import AnyEvent
 from rpcstack.host import Connection, Host, Job, Listener, ServerProcess, Stream
+from rpcstack.host.board import BoardAccess, Location, OnOutput
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.endings import Exit
 
@@ -33,6 +34,7 @@ class SimHost:
     random: Random
     report: Callable[[AnyEvent], None]
     server_main: Callable[[Host, Stream], Awaitable[None]] | None = None
+    far_board: Callable[["SimHost"], BoardAccess] | None = None
 
     async def listen(self, address: Address) -> Listener:
         await self.process.scheduled()
@@ -47,7 +49,7 @@ class SimHost:
     def secret(self) -> str:
         return self.random.randbytes(16).hex()
 
-    def log(self, event: AnyEvent) -> None:
+    def log(self, event: AnyEvent, device: str | None = None) -> None:
         if self.process.is_alive:
             self.report(event)
 
@@ -78,6 +80,10 @@ class SimHost:
     async def prepare_job(self, isolated: bool) -> Job:
         await self.process.scheduled()
         return SimJob(self.board, self.process, isolated)
+
+    def access_board(self, location: Location, on_output: OnOutput) -> BoardAccess:
+        assert self.far_board, "this host was not set up for a gateway"
+        return self.far_board(self)
 
     async def exit(self, code: int, *, run_hooks: bool) -> NoReturn:
         await self.process.scheduled()

@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from signal import SIGKILL
+from signal import SIGKILL, SIGTERM
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +20,8 @@ from rpcstack.protocol import packets
 from rpcstack.protocol.endings import Exit
 from rpcstack.protocol.framing import ProtocolError
 from rpcstack.runtimes.dispatch import CallServer
+
+WEDGED = "wedged"  # Why a process is stopped that no signal can end.
 
 
 @dataclass(slots=True)
@@ -41,6 +43,7 @@ class BoardState:
 
     compute_s: float
     max_file_bytes: int | None = None
+    is_wedged: bool = False  # Each job sticks in a driver.
     folders: dict[Path, None] = field(default_factory=dict)
     processes: dict[int, list[_JobProcess]] = field(default_factory=dict)
     _over: dict[int, Sighting] = field(default_factory=dict)
@@ -75,8 +78,8 @@ class SimJob:
         self._board = board
         self._server = server
         self._isolated = isolated
-        self._process = Process(server.table, server) if isolated else server
-        self._ended = self._process.ended if isolated else trio.Event()
+        self.process = Process(server.table, server) if isolated else server
+        self._ended = self.process.ended if isolated else trio.Event()
         self._daemons: list[Process] = []
         self._is_finished = self._is_replying = self._is_reclaimed = False
         self._waited_s = 0.0
@@ -85,17 +88,17 @@ class SimJob:
 
     async def start(self, connection: Connection, folder: Path) -> None:
         await self._server.scheduled()
-        self._process.start(lambda: self._serve(connection), is_main=self._isolated)
+        self.process.start(lambda: self._serve(connection), is_main=self._isolated)
 
     async def wait(self) -> Exit | None:
         await self._server.wait(self._ended.wait)
-        return None if self._is_finished else Exit(self._process.status or 0)
+        return None if self._is_finished else Exit(self.process.status or 0)
 
     def kill(self) -> None:
         if not self._isolated:
             raise RuntimeError("a job on a thread cannot be killed")
         if self._server.is_alive:
-            self._process.end(-SIGKILL)
+            self.process.end(-SIGKILL)
 
     def waited_s(self) -> float:
         since = self._waiting_since
@@ -155,7 +158,7 @@ class SimJob:
             raise failure(errno.ENOSPC)
 
     async def _interpret(self, job: int, seed: int, program: str) -> packets.Packet:
-        running = _JobProcess(self._process, trio.current_time())
+        running = _JobProcess(self.process, trio.current_time())
         self._board.processes[job] = [running]
         answer, seconds, padding = 0, 0.0, 0
         words = program.split()
@@ -163,9 +166,9 @@ class SimJob:
             if operation == "compute":
                 answer = right_answer(seed)
                 seconds = self._board.compute_s * (0.75 + 1 / (amount or SIZE))
-                await self._process.work(seconds)
+                await self.process.work(seconds)
             elif operation == "take":
-                await self._process.work(seconds := amount)
+                await self.process.work(seconds := amount)
             elif operation == "pad":
                 padding = int(amount)
             elif operation == "fail":
@@ -177,7 +180,7 @@ class SimJob:
         return packets.wrap_result(f"{answer} {seconds:.9f} " + "x" * padding)
 
     async def _misbehave(self, job: int, operation: str, amount: float) -> None:
-        process = self._process
+        process = self.process
         match operation:
             case "sleep" | "spin":
                 await trio.sleep(amount)
@@ -189,14 +192,16 @@ class SimJob:
             case "daemonize":
                 daemon = Process(process.table, process)
                 daemon.start(lambda: trio.sleep(amount))
-                self._daemons.append(daemon)
+                daemon.orphan()
+                if not daemon.adopter:
+                    self._daemons.append(daemon)
                 self._board.processes[job].append(_JobProcess(daemon, trio.current_time()))
             case "block_exit":
                 process.exit_hooks_s = amount
             case "exit" | "signal":
                 process.end(int(amount) if operation == "exit" else -int(amount))
                 await trio.sleep_forever()
-            case "ignore":  # The stack sends only SIGKILL.
-                pass
+            case "ignore":
+                process.ignores_sigterm |= amount == SIGTERM
             case _:
                 raise NotImplementedError(f"{operation}, which needs the capability 'processes'")

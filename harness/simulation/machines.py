@@ -42,7 +42,7 @@ class SimMachine:
         return list(self._top.tree()) if self._top else []
 
     async def boot(self) -> None:
-        if self._processes():
+        if self.top_pid:
             return
         top = self._top = Process(self._host.process.table)
         top.on_end.append(lambda: self._observer.exited(self._name, top.pid, top.status or 0))
@@ -89,12 +89,15 @@ class SimDevice(SimMachine):
         links: tuple[Link, Link],
     ) -> None:
         launcher_host = replace(host, server_main=self._serve)
-        super().__init__(name, launcher_host, observer, lambda host: Launcher(settings).run(host))
+        super().__init__(name, launcher_host, observer, self._launch)
         self.host: Host = host
         self.to_tracker, self.to_clients = links
         self.first_address = Address(host.ip, settings.port)
         self._settings = settings
         self._sabotage: Sabotage | None = None
+
+    async def _launch(self, host: Host) -> None:
+        await Launcher(self._settings).run(host)
 
     async def _serve(self, host: Host, to_launcher: Stream) -> None:
         assert isinstance(host, SimHost)

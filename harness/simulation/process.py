@@ -38,7 +38,11 @@ class Process:
         self.on_end: list[Callable[[], object]] = []
         self.exit_hooks_s = 0.0
         self.stopped_s = 0.0  # In all, not counting the present stop.
-        self._parent = parent
+        self.ignores_sigterm = False
+        self.mark: object = parent.mark if parent else None  # As in its environment.
+        # Who takes its children when it ends. With nobody, they end too.
+        self.adopter: Process | None = parent.adopter if parent else None
+        self.parent = parent
         self._children: dict[Process, None] = {}
         self._tasks: dict[trio.CancelScope, None] = {}
         self._stopped_by: dict[str, None] = {}
@@ -81,23 +85,34 @@ class Process:
             self.table.nursery.start_soon(run)
 
     def end(self, status: int = -SIGKILL) -> None:
-        """Its descendants go with it, as the stack's fork servers see to on Linux."""
+        """Without an adopter its descendants go too, as the stack's fork servers see to."""
         if not self.is_alive:
             return
         # First, so that the `finally` blocks of its cancelled tasks can do nothing.
         self.status, self.ended_at = status, trio.current_time()
         for child in tuple(self._children):
-            child.end()
+            if self.adopter:
+                child.orphan()
+            else:
+                child.end()
         for descriptor in tuple(self.descriptors):
             descriptor.close()
         for scope in self._tasks:
             scope.cancel()
-        if self._parent:
-            del self._parent._children[self]
+        if self.parent:
+            del self.parent._children[self]
         self._resumed.set()
         self.ended.set()
         for callback in self.on_end:
             callback()
+
+    def orphan(self) -> None:
+        if self.parent and self.adopter:
+            del self.parent._children[self]
+            self.parent, self.adopter._children[self] = self.adopter, None
+
+    def is_stopped_by(self, *reasons: str) -> bool:
+        return any(reason in self._stopped_by for reason in reasons)
 
     def stop(self, reason: str) -> None:
         if not self._stopped_by:

@@ -6,16 +6,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from random import Random
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec import structs
 
-from harness.history.description import TVM_CAPABILITIES, Description, Limits
+from harness.history.description import TVM_CAPABILITIES, Capability, Description, Limits
 from harness.history.events import TRACKER, TUNER
 from harness.history.flags import Flags
 from harness.kernels.artifacts import Artifact
+from harness.simulation.board import SimBoard
 from harness.simulation.clock import run_repeatably
 from harness.simulation.connection import Route
+from harness.simulation.gateway import SimGatewayDevice
 from harness.simulation.host import SimHost
 from harness.simulation.job import BoardState
 from harness.simulation.machines import SimDevice, SimMachine
@@ -32,6 +34,7 @@ from rpcstack.tasks import background
 from rpcstack.tracker.service import Tracker, TrackerSettings
 
 T = TypeVar("T")
+SimulationName = Literal["sim", "sim-gateway"]
 
 _LIFELIKE = Limits(
     session_s=10,
@@ -46,30 +49,33 @@ _LIFELIKE = Limits(
     long_run_s=600,
     hang_s=3600,
 )
+_BOTH_HAVE: tuple[Capability, ...] = "ipv6", "start", "reboot", "local", "simulated"
+SIMULATIONS = {
+    description.name: description
+    for description in (
+        Description(
+            "sim",
+            _LIFELIKE,
+            ("counter", "launcher", "flags", *_BOTH_HAVE, *TVM_CAPABILITIES),
+            policies=tuple(BUILT_IN),
+        ),
+        Description(
+            "sim-gateway",
+            # It waits two minutes for a silent board before it cuts the power.
+            structs.replace(_LIFELIKE, recover_s=300),
+            ("board", *_BOTH_HAVE, *TVM_CAPABILITIES),
+            traits=("no-error-on-crash",),
+        ),
+    )
+}
 
 
 class Simulation:
-    """The target `sim`: the whole stack on a virtual clock."""
+    """The stack on a virtual clock: its server, or its gateway in front of a stock server."""
 
-    description = Description(
-        "sim",
-        _LIFELIKE,
-        (
-            "counter",
-            "launcher",
-            "flags",
-            "ipv6",
-            "start",
-            "reboot",
-            "local",
-            "simulated",
-            *TVM_CAPABILITIES,
-        ),
-        policies=tuple(BUILT_IN),
-    )
-
-    def __init__(self, noisy: bool = True) -> None:
+    def __init__(self, name: str = "sim", noisy: bool = True) -> None:
         """Without noise every delay is the same, so many things happen at the same instant."""
+        self.description = SIMULATIONS[name]
         self._noisy = noisy
 
     def run(self, main: Callable[[], Awaitable[T]], seed: int) -> T:
@@ -82,6 +88,7 @@ class Simulation:
         async with background() as nursery:
             table = ProcessTable(nursery)
             testbed = SimTestbed(table, observer, seed, layout.ipv6, self._noisy)
+            testbed.has_gateways = "board" in self.description.capabilities
             try:
                 yield testbed
             finally:
@@ -95,6 +102,7 @@ class SimTestbed:
     """A simulated tracker, clients and devices, and the network between them."""
 
     artifact = Artifact("kernel.sim", b"simulated")
+    has_gateways = False
 
     def __init__(self, table: ProcessTable, observer: Observer, seed: int, ipv6: bool, noisy: bool):
         self._table = table
@@ -133,7 +141,12 @@ class SimTestbed:
             heartbeat_s=flags.heartbeat or settings.heartbeat_s,
             start_s=flags.start_timeout or settings.start_s,
         )
-        self.machines[name] = device = SimDevice(name, host, self._observer, settings, links)
+        parts = name, host, self._observer, settings, links
+        if self.has_gateways:
+            device: SimDevice = SimGatewayDevice(*parts, self._board(name, host, profile))
+        else:
+            device = SimDevice(*parts)
+        self.machines[name] = device
         return device
 
     def may_use(self, address: Address) -> bool:
@@ -141,6 +154,13 @@ class SimTestbed:
 
     def beat_path(self, job: int) -> str:
         return ""
+
+    def _board(self, name: str, gateway: SimHost, profile: Profile) -> SimBoard:
+        host = self._host(f"{name} board", profile.compute_s)
+        link = Link(self._random(f"{name} link"))
+        route = Route(link, profile.latency_s, profile.bytes_per_s, self._noisy)
+        self._network.join(host.ip, gateway.ip, route)
+        return SimBoard(host, link, profile.boot_s or _LIFELIKE.boot_s)
 
     def _random(self, purpose: str) -> Random:
         """A stream for each purpose, so that a change in one does not shift all the others."""

@@ -1,20 +1,29 @@
-"""The commands of a target file: argument lists, with placeholders in braces."""
+"""The commands of a target file. Each may use {python}, beside its own placeholders."""
 
 import shutil
 import string
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from msgspec import Meta
-
-Command = Annotated[tuple[str, ...], Meta(min_length=1)]
+from rpcstack import commands
 
 
-def fill(command: Command, **values: object) -> list[str]:
-    """Every command may also use {python}."""
-    texts = {name: str(value) for name, value in values.items()}
-    return [word.format_map(texts | {"python": sys.executable}) for word in command]
+def fill(command: Sequence[str], **values: object) -> list[str]:
+    return commands.fill(command, **values, python=sys.executable)
+
+
+def fill_only(command: Sequence[str], **values: object) -> list[str]:
+    """Leave its other placeholders, and its doubled braces, for another program to fill."""
+    values["python"] = sys.executable
+
+    def rewrite(text: str, name: str | None) -> str:
+        if name is None:
+            return literal(text)
+        return literal(text) + (literal(str(values[name])) if name in values else f"{{{name}}}")
+
+    parse = string.Formatter().parse
+    return ["".join(rewrite(text, name) for text, name, _, _ in parse(word)) for word in command]
 
 
 def literal(word: str) -> str:
@@ -22,20 +31,8 @@ def literal(word: str) -> str:
     return word.replace("{", "{{").replace("}", "}}")
 
 
-def vet_placeholders(where: str, command: Command, known: tuple[str, ...]) -> set[str]:
-    """Return the ones that it uses, or raise ValueError. `where` is its key in the file."""
-    known, used = ("python", *known), set()
-    for word in command:
-        try:
-            names = [name for _, name, _, _ in string.Formatter().parse(word) if name is not None]
-        except ValueError:
-            raise ValueError(f"{where} has a lone brace in {word!r}; write it twice") from None
-        for name in names:
-            if name not in known:
-                choices = ", ".join(f"{{{one}}}" for one in known)
-                raise ValueError(f"{where} has the unknown placeholder {{{name}}}; use {choices}")
-        used.update(names)
-    return used
+def vet_placeholders(where: str, command: Sequence[str], known: Sequence[str]) -> set[str]:
+    return commands.vet_placeholders(where, command, ("python", *known))
 
 
 def vet_program(where: str, program: str, folder: Path, search_path: str | None = None) -> None:

@@ -18,9 +18,11 @@ from harness.history.description import (
     Limits,
     Trait,
 )
-from harness.targets.commands import Command, fill, vet_placeholders, vet_program
+from harness.targets.commands import fill, vet_placeholders, vet_program
 from harness.targets.system import System
 from harness.userfiles import read_versioned
+from rpcstack.commands import Command
+from rpcstack.gateway.devices import Device
 
 FORMAT = 1
 
@@ -47,8 +49,24 @@ class ServerTable(Struct, frozen=True, forbid_unknown_fields=True):
     reboot: Command | None = None
     restart: Command | None = None
     remote: bool = False
-    beat_folder: str = "/tmp"
+    ssh: str | None = None
+    adb: str | None = None
+    gateway: bool = False
+    beat_folder: str | None = None
     devices: Annotated[int, Meta(ge=1)] | None = None  # None: one if remote, else any number.
+
+    @property
+    def has_shell(self) -> bool:
+        """Whether its commands run on another machine."""
+        return self.ssh is not None or self.adb is not None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.remote or self.has_shell
+
+    @property
+    def far_folder(self) -> str:
+        return self.beat_folder or ("/data/local/tmp" if self.adb else "/tmp")
 
 
 class _StatedLimits(Struct):
@@ -89,7 +107,7 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def is_remote(self) -> bool:
-        return bool(self.server and self.server.remote)
+        return bool(self.server and self.server.is_remote)
 
     @property
     def most_devices(self) -> int | None:
@@ -147,6 +165,9 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
         self._vet_server((*_PLACEHOLDERS, *_TVM_PLACEHOLDERS), folder)
         if len(self.policies) > 1 and not any("{policy}" in word for word in self.server.command):
             raise ValueError("it lists several policies, but server.command has no {policy}")
+        if self.server.has_shell or self.server.gateway:
+            self._vet_as_a_device(self.server, folder)
+            return
         line = " ".join(self.server.command)  # It may come behind a wrapper, or in a shell's text.
         if re.search(r"\btvm_rpc server\b", line) and "--work-dir=" not in line:
             raise ValueError(
@@ -154,11 +175,26 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
                 '"--work-dir={work_dir}" to server.command'
             )
 
+    def _vet_as_a_device(self, server: ServerTable, folder: Path) -> None:
+        try:
+            Device("a", "a", ("a",), server.ssh, server.adb, environment=self.environment)
+        except ValueError as error:
+            raise ValueError(f"[server]: {error}") from None
+        if server.has_shell:
+            vet_program("[server]", "ssh" if server.ssh else "adb", folder)
+        if server.gateway and server.remote and not server.has_shell:
+            raise ValueError("a gateway reaches a remote server by server.ssh or server.adb")
+        if server.gateway and self.capabilities:
+            raise ValueError("a gateway hides its server's capabilities; take them out")
+        if "ipv6" in self.capabilities:
+            raise ValueError("ssh and adb forward only 127.0.0.1; take ipv6 out of capabilities")
+
     def _vet_for_another_driver(self, folder: Path, system: System) -> None:
         defaults = {field.name: field.default for field in structs.fields(self)}
         misplaced = [key for key in _ONLY_FOR_TVM if getattr(self, key) != defaults[key]]
         misplaced += ['kernels = "native"'] * (self.kernels == "native")
-        misplaced += ["server.remote"] * self.is_remote
+        far_keys = "remote", "ssh", "adb", "gateway"
+        misplaced += [f"server.{key}" for key in far_keys if getattr(self.server, key, None)]
         if misplaced:
             raise ValueError(f"only the tvm driver takes {misplaced[0]}")
         self._vet_server((*_SYSTEM_PLACEHOLDERS, "work_dir"), folder)
@@ -181,7 +217,10 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
 
     def _vet_server(self, placeholders: tuple[str, ...], folder: Path) -> None:
         for key in "command", "reboot", "restart":
-            if command := getattr(self.server, key, None):
+            command = getattr(self.server, key, None)
+            if command and self.server and self.server.has_shell:
+                vet_placeholders(f"server.{key}", command, placeholders)
+            elif command:
                 self._vet_command(f"server.{key}", command, placeholders, folder)
 
     def _vet_command(

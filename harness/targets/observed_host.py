@@ -13,5 +13,5 @@ class ObservedHost(LinuxHost):
         super().__init__()
         self._observer = observer
 
-    def log(self, event: AnyEvent) -> None:
+    def log(self, event: AnyEvent, device: str | None = None) -> None:
         self._observer.log(TUNER, event)

@@ -8,7 +8,7 @@ from harness.history.events import (
     Usage,
 )
 from harness.history.recorder import Recorder
-from rpcstack.events import AnyEvent, ServerEnded, ServerReady, ServerStarted
+from rpcstack.events import AnyEvent, DeviceOut, ServerEnded, ServerReady, ServerStarted
 from rpcstack.protocol.endings import Exit
 
 
@@ -27,6 +27,8 @@ class Observer:
         match entry:
             case str() if any(map(str.isalpha, entry)):  # Not a bracket round a traceback.
                 self._last_words[source] = entry
+            case DeviceOut(reason):
+                self._last_words[source] = reason
             case ServerStarted(pid):
                 self.is_serving(source)
                 self._begin(source, "server", pid)
@@ -68,8 +70,12 @@ class Observer:
         """How its top process ended, if it has."""
         if machine not in self._exits:
             return None
+        return f"{self._exits[machine]}{self.saying(machine)}"
+
+    def saying(self, machine: str) -> str:
+        """Its last words, to end a sentence with."""
         words = self._last_words.get(machine)
-        return f"{self._exits[machine]}" + (f", saying: {words}" if words else "")
+        return f", saying: {words}" if words else ""
 
     def _begin(self, machine: str, role: str, pid: int) -> None:
         self._change(machine, role, pid, "starting")

@@ -1,4 +1,4 @@
-"""What the tracker and the server commands share: options and stopping."""
+"""What the daemons' commands share: options and stopping."""
 
 import ipaddress
 import resource
@@ -9,7 +9,9 @@ from typing import Any
 import click
 import trio
 
+from rpcstack.cli.terminal import seconds
 from rpcstack.host import CannotStart
+from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background
 
 Command = Callable[..., Any]
@@ -43,6 +45,12 @@ def daemon_options(port: int) -> Decorator:
         return command
 
     return decorate
+
+
+def time_option(flag: str, field: str, help: str) -> Decorator:
+    """For one of ServerSettings' times."""
+    default = getattr(ServerSettings(), field)
+    return click.option(flag, field, type=seconds, default=default, help=help)
 
 
 def end_of_ports(port: int, port_end: int | None) -> int:

@@ -28,7 +28,9 @@ class _TextFormatter(logging.Formatter):
     """Formats a record as a line for people."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record)} {record.levelname} {printable(record.msg)}"
+        device = getattr(record, "device", None)
+        text = printable(f"{device}: {record.msg}" if device else record.msg)
+        return f"{self.formatTime(record)} {record.levelname} {text}"
 
 
 class _JsonFormatter(logging.Formatter):
@@ -42,6 +44,8 @@ class _JsonFormatter(logging.Formatter):
             "process": record.process,
             "collections": sum(generation["collections"] for generation in gc.get_stats()),
         }
+        if device := getattr(record, "device", None):
+            fields["device"] = device
         return msgspec.json.encode(fields).decode()
 
 

@@ -13,7 +13,7 @@ from rpcstack.cli.terminal import StockCommand, host_and_port, printable
 from rpcstack.client import TrackerClient, TrackerLost
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.address import Address
-from rpcstack.protocol.tracker import Summary
+from rpcstack.protocol.tracker import ServerInfo, Summary
 
 
 @click.command(
@@ -49,29 +49,35 @@ async def _fetch(address: Address) -> Summary:
         summary = await tracker.summary()
     listed = [server.device_key for server in summary.server_info if server.device_key is not None]
     keys = sorted({*summary.queue_info, *listed})
-    servers = [
-        msgspec.structs.replace(server, state="stuck") if server.is_stuck else server
-        for server in summary.server_info
-    ]
+    servers = [msgspec.structs.replace(one, state=_state(one)) for one in summary.server_info]
     return Summary({key: summary.queue(key) for key in keys}, servers)
 
 
+def _state(server: ServerInfo) -> str | None:
+    """A device that is out knows better than its tracker why."""
+    return server.recovery or ("stuck" if server.is_stuck else server.state)
+
+
 def render(address: Address, summary: Summary) -> str:
-    servers = [
-        (
-            Address(server.addr[0] or "?", server.addr[1]) if server.addr else None,
-            server.key,
-            server.state,
-            server.restarts,
-            server.last_failure,
-        )
-        for server in sorted(summary.server_info, key=lambda server: (server.key, str(server.addr)))
-    ]
+    servers = sorted(summary.server_info, key=lambda one: (one.key, one.name or "", str(one.addr)))
+    columns: dict[str, list[object]] = {
+        "name": [one.name for one in servers],
+        "server-address": [
+            one.addr and Address(one.addr[0] or "?", one.addr[1]) for one in servers
+        ],
+        "key": [one.key for one in servers],
+        "state": [one.state for one in servers],
+        "restarts": [one.restarts for one in servers],
+        "reboots": [one.reboots for one in servers],
+        "last failure": [one.last_failure for one in servers],
+    }
+    if not any(columns["name"]):  # Only a gateway gives these.
+        del columns["name"], columns["reboots"]
     queues = [(key, at.total, at.free, at.pending) for key, at in summary.queue_info.items()]
     return "\n".join(
         [
             f"Tracker address {address}\n\nServer List",
-            *_table(("server-address", "key", "state", "restarts", "last failure"), servers),
+            *_table(list(columns), list(zip(*columns.values(), strict=True))),
             "\nQueue Status",
             *_table(("key", "total", "free", "pending"), queues),
         ]

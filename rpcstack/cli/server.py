@@ -15,7 +15,7 @@ import trio
 
 from rpcstack.cli import daemon
 from rpcstack.cli.logs import daemon_log
-from rpcstack.cli.terminal import StockCommand, host_and_port, seconds
+from rpcstack.cli.terminal import StockCommand, host_and_port
 from rpcstack.descendants import adopt_orphans, kill_descendants
 from rpcstack.host import CannotStart
 from rpcstack.host.linux import LinuxHost
@@ -35,10 +35,6 @@ _STOCK_FLAGS = (
     "--host --port --port-end --through-proxy --tracker --key --silent --load-library --no-fork "
     "--custom-addr"
 )
-
-
-def _time_option(flag: str, field: str, help: str) -> daemon.Decorator:
-    return click.option(flag, field, type=seconds, default=getattr(_DEFAULT, field), help=help)
 
 
 @click.command(cls=StockCommand, stock_flags=_STOCK_FLAGS, context_settings={"show_default": True})
@@ -69,11 +65,13 @@ def _time_option(flag: str, field: str, help: str) -> daemon.Decorator:
     metavar="POLICY",
     help="kill-worker, exit, finish or module:Class.",
 )
-@_time_option("--max-session", "max_session_s", "End any session after this long.")
-@_time_option("--grace", "grace_s", "How far past a deadline the launcher steps in.")
-@_time_option("--relaunch-delay", "relaunch_s", "The pause before a server is started again.")
-@_time_option("--heartbeat", "heartbeat_s", "How often to poll the tracker.")
-@_time_option("--start-timeout", "start_s", "How long a server or a worker may take to start.")
+@daemon.time_option("--max-session", "max_session_s", "End any session after this long.")
+@daemon.time_option("--grace", "grace_s", "How far past a deadline the launcher steps in.")
+@daemon.time_option("--relaunch-delay", "relaunch_s", "The pause before a server is started again.")
+@daemon.time_option("--heartbeat", "heartbeat_s", "How often to poll the tracker.")
+@daemon.time_option(
+    "--start-timeout", "start_s", "How long a server or a worker may take to start."
+)
 def server(
     runtime: Literal["python", "tvm"] | None,
     load_library: str,

@@ -38,7 +38,7 @@ class OldServer(DeviceUnreachable):
 
 
 class DeviceLost(RpcError):
-    """The session ended with no explanation: by a close, or in silence."""
+    """The session ended with no word of its job: by a close, in silence, or behind a gateway."""
 
     def __init__(self, message: str, *, silent: bool = False) -> None:
         super().__init__(message)

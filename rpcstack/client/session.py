@@ -14,8 +14,6 @@ from rpcstack.protocol.framing import ProtocolError
 from rpcstack.protocol.tracker import Grant
 from rpcstack.protocol.values import Handle, Type, Value
 
-_GOODBYE = packets.encode(packets.Shutdown())
-
 
 class Patience(Struct, frozen=True):
     """How long a client waits."""
@@ -42,7 +40,7 @@ class Session:
         self.limit_s = limit_s
         self._patience = patience
         self._reader = packets.reader()
-        self._encoding = packets.CURRENT
+        self.encoding = packets.CURRENT
         self._is_between_calls = False
         self._globals: dict[str, Handle] = {}
 
@@ -52,11 +50,11 @@ class Session:
     ) -> Self:
         """Without a tracker, make a Grant whose match key is the server's --key."""
         opened_at, limit_s = trio.current_time(), handshake.whole_limit(limit_s)
-        connection = await _shake_hands(host, grant, limit_s, patience.reply_s)
+        connection = await shake_hands(host, grant, limit_s, patience.reply_s)
         session = cls(connection, grant, opened_at, limit_s, patience)
         try:
             reply = await session.exchange(packets.encode(packets.Init()))
-            session._encoding = packets.encoding_of(reply)
+            session.encoding = packets.encoding_of(reply)
             session._decode(reply)
         except BaseException:
             session.close()
@@ -66,13 +64,13 @@ class Session:
     @property
     def is_old(self) -> bool:
         """Whether the server is TVM 0.20 or older, whose libraries have another signature."""
-        return self._encoding is packets.OLD
+        return self.encoding is packets.OLD
 
     def close(self) -> None:
         # As TVM's client does. Its Java server leaks a socket for each client that only hangs up.
         if self._is_between_calls:
             self._is_between_calls = False
-            self.connection.send_last_words(_GOODBYE)
+            self.connection.send_last_words(packets.GOODBYE)
         self.connection.close()
 
     def __enter__(self) -> Self:
@@ -104,7 +102,7 @@ class Session:
             function = self._globals.get(function) or await self.find_global(function)
         reply = await self._ask(packets.Call(function.address, arguments))
         try:
-            return packets.unwrap_result(reply, self._encoding)
+            return packets.unwrap_result(reply, self.encoding)
         except ProtocolError as error:
             raise self._garbled(error) from None
 
@@ -128,7 +126,7 @@ class Session:
             try:
                 body = await self._receive()
                 if packets.code_of(body) == packets.Code.EXCEPTION:
-                    self._raise_if_ended(packets.decode(body, self._encoding))
+                    self._raise_if_ended(packets.decode(body, self.encoding))
             except ProtocolError as error:
                 raise self._garbled(error) from None
             self._is_between_calls = True
@@ -137,11 +135,11 @@ class Session:
         raise errors.DeviceLost(f"the device at {self.grant.address} fell silent", silent=True)
 
     async def _ask(self, request: packets.Packet) -> packets.Return:
-        return self._decode(await self.exchange(packets.encode(request, self._encoding)))
+        return self._decode(await self.exchange(packets.encode(request, self.encoding)))
 
     def _decode(self, body: bytes) -> packets.Return:
         try:
-            match packets.decode(body, self._encoding):
+            match packets.decode(body, self.encoding):
                 case packets.Return() as reply:
                     return reply
                 case packets.Raised(message):
@@ -174,6 +172,8 @@ class Session:
                 raise errors.WorkerExited(f"{where}, the worker {ending}", status)
             case endings.Exit(status):
                 raise errors.WorkerCrashed(f"{where}, the worker {ending}", -status)
+            case endings.Lost():
+                raise errors.DeviceLost(f"{where}, {ending}")
 
     def _closed(self) -> errors.RpcError:
         what = f"the device at {self.grant.address} closed the session"
@@ -191,7 +191,7 @@ class Session:
         return errors.DeviceLost(f"the device at {self.grant.address} broke the protocol: {error}")
 
 
-async def _shake_hands(
+async def shake_hands(
     host: Host, grant: Grant, limit_s: float | None, within_s: float
 ) -> Connection:
     greeting = handshake.encode(handshake.Greeting("client", grant.match_key, limit_s))

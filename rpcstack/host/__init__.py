@@ -5,10 +5,21 @@ from pathlib import Path
 from typing import NoReturn, Protocol
 
 from rpcstack.events import AnyEvent
+from rpcstack.host.board import BoardAccess, Location, OnOutput
+from rpcstack.host.streams import CHUNK_BYTES, Connection, Listener, Stream
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.endings import Exit
 
-CHUNK_BYTES = 1 << 18
+__all__ = [
+    "CHUNK_BYTES",
+    "CannotStart",
+    "Connection",
+    "Host",
+    "Job",
+    "Listener",
+    "ServerProcess",
+    "Stream",
+]
 
 
 class CannotStart(Exception):
@@ -17,51 +28,6 @@ class CannotStart(Exception):
     def __init__(self, message: str, *, may_pass: bool = False) -> None:
         super().__init__(message)
         self.may_pass = may_pass  # As when the network is not up yet.
-
-
-class Stream(Protocol):
-    """Bytes, both ways. Every failure is an OSError."""
-
-    async def send(self, data: bytes) -> None:
-        """Send all of it, waiting while the peer does not read."""
-
-    async def receive(self, max_bytes: int = CHUNK_BYTES) -> bytes:
-        """Some bytes, or none once the peer has closed."""
-
-    def close(self) -> None: ...
-
-
-class Connection(Stream, Protocol):
-    """A TCP connection."""
-
-    @property
-    def local(self) -> Address: ...
-
-    @property
-    def peer(self) -> Address: ...
-
-    def send_last_words(self, data: bytes) -> None:
-        """A few bytes before closing. It never waits or fails, so they may be lost."""
-
-    async def wait_closed(self) -> None:
-        """Return once the peer has gone, without reading anything."""
-
-    def keep_alive(self, probe_s: int, fail_s: int) -> None:
-        """Probe the peer's machine after `probe_s` of silence, and fail after `fail_s`."""
-
-    def silent_s(self) -> float:
-        """How long it is since the peer's machine was heard from, if only to answer a probe."""
-
-
-class Listener(Protocol):
-    """A listening TCP port."""
-
-    @property
-    def address(self) -> Address: ...
-
-    async def accept(self) -> Connection: ...
-
-    def close(self) -> None: ...
 
 
 class ServerProcess(Protocol):
@@ -114,7 +80,8 @@ class Host(Protocol):
     def secret(self) -> str:
         """Letters and digits that nobody can guess."""
 
-    def log(self, event: AnyEvent) -> None: ...
+    def log(self, event: AnyEvent, device: str | None = None) -> None:
+        """A gateway says which of its devices the event is about."""
 
     def work_folder(self) -> AbstractAsyncContextManager[Path]:
         """An empty folder, removed when the block ends."""
@@ -124,6 +91,9 @@ class Host(Protocol):
 
     async def prepare_job(self, isolated: bool) -> Job:
         """Get ready for the next session: in a worker process if isolated, else on a thread."""
+
+    def access_board(self, location: Location, on_output: OnOutput) -> BoardAccess:
+        """For a gateway. `on_output` gets each line that a command prints there."""
 
     async def exit(self, code: int, *, run_hooks: bool) -> NoReturn:
         """End this process."""

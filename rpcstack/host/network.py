@@ -12,7 +12,7 @@ from rpcstack.protocol.address import Address
 
 
 async def listen_in_range(
-    host: Host, daemon: str, names: Sequence[str], ports: range
+    host: Host, daemon: str, names: Sequence[str], ports: range, device: str | None = None
 ) -> list[Listener]:
     """Listen at each name, on the first port that is free at all, and say who can reach it."""
     for port in ports:
@@ -31,7 +31,7 @@ async def listen_in_range(
                 raise CannotStart(problem, may_pass=may_pass) from None
             undo.pop_all()
         for listener in listeners:
-            host.log(Listening(daemon, str(listener.address), _reach(listener.address)))
+            host.log(Listening(daemon, str(listener.address), _reach(listener.address)), device)
         return listeners
     raise CannotStart(
         f"every port from {ports.start} to {ports.stop - 1} on {' or '.join(names)} is in use; "

@@ -6,6 +6,7 @@ import signal
 from msgspec import Struct
 
 _STARVED = "most of it spent waiting for the client or with the device stalled"
+_LOST = "RPCSessionLostError: "
 
 
 class Expired(Struct, frozen=True):
@@ -29,13 +30,24 @@ class Exit(Struct, frozen=True):
         return f"was killed by signal {-self.status}{names.get(-self.status, '')}"
 
 
-Ending = Expired | Exit
+class Lost(Struct, frozen=True):
+    """The session broke off behind a gateway, which cannot see how its job ended."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+Ending = Expired | Exit | Lost
 
 
 def describe(ending: Ending) -> str:
     if isinstance(ending, Expired):
         # TVM's client turns this prefix into an error type of the same name.
         return f"RPCSessionTimeoutError: {ending}"
+    if isinstance(ending, Lost):
+        return f"{_LOST}{ending}"
     return f"RPCWorker{'Exit' if ending.status >= 0 else 'Crash'}Error: the worker {ending}"
 
 
@@ -43,6 +55,8 @@ def recognise(message: str) -> Ending | None:
     """The ending that an exception's text tells of. None is an error that ends nothing."""
     if message.startswith("RPCSessionTimeoutError: "):
         return Expired(starved=_STARVED in message)
+    if message.startswith(_LOST):
+        return Lost(message.removeprefix(_LOST))
     if found := re.match(r"RPCWorker(Exit|Crash)Error: \D*(\d{1,3})", message):
         return Exit(int(found[2]) if found[1] == "Exit" else -int(found[2]))
     return None

@@ -109,6 +109,9 @@ def encode(packet: Packet, encoding: Encoding = CURRENT) -> bytes:
     return frame(U64, I32.pack(code), *parts)
 
 
+GOODBYE = encode(Shutdown())
+
+
 def decode(body: bytes, encoding: Encoding = CURRENT) -> Packet:
     cursor = Cursor(body)
     code = cursor.number(I32)

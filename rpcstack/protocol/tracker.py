@@ -88,12 +88,16 @@ class ServerInfo(Struct, frozen=True, omit_defaults=True):
     heartbeat_s: Annotated[float, Meta(gt=0)] | None = None
     restarts: int | None = None
     last_failure: str | None = None
-    state: DeviceState | None = None  # The tracker's judgement, never the server's.
+    state: DeviceState | None = None  # Our tracker puts its own judgement here.
     is_stuck: bool = False  # A field of its own, since stock trackers give no state.
+    # These are a gateway's. `recovery` says why the device is out, and is empty if it is not.
+    name: str | None = None
+    reboots: int | None = None
+    recovery: str | None = None
 
     @property
     def is_out(self) -> bool:
-        return self.state == "unresponsive" or self.is_stuck
+        return self.state == "unresponsive" or self.is_stuck or bool(self.recovery)
 
     @property
     def device_key(self) -> str | None:

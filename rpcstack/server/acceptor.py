@@ -15,12 +15,19 @@ from rpcstack.protocol.address import Address
 from rpcstack.protocol.framing import ProtocolError
 from rpcstack.server.settings import ServerSettings
 
+_CLIENT_KEEPALIVE_S = 30, 60
+
 
 class AdmittedClient(NamedTuple):
     """A client that has shaken hands, and the limit that it asked for."""
 
     connection: Connection
     limit_s: float | None
+
+    def begin(self, settings: ServerSettings) -> float:
+        """Start watching for its machine's death, and return the limit that its session gets."""
+        self.connection.keep_alive(*_CLIENT_KEEPALIVE_S)
+        return min(self.limit_s or math.inf, settings.max_session_s or math.inf)
 
 
 class Acceptor:
@@ -49,7 +56,9 @@ class Acceptor:
             for listener in self._listeners:
                 listener.close()
             ports = range(settings.port, settings.port_end)
-            self._listeners = await listen_in_range(self._host, "server", names, ports)
+            self._listeners = await listen_in_range(
+                self._host, "server", names, ports, settings.name
+            )
             self._names = names
             for listener in self._listeners:
                 nursery.start_soon(self._accept, listener, nursery)
@@ -59,9 +68,16 @@ class Acceptor:
         self.is_vacant = True
         admitted = await self._admitted.receive()
         welcome = handshake.encode(handshake.Greeting("server", self._settings.key))
-        with suppress(OSError):  # Its job will find it gone.
+        # If it has gone, its job will find that out. A cancellation here would strand it.
+        with suppress(OSError), trio.CancelScope(shield=True):
             await admitted.connection.send(welcome)
         return admitted
+
+    def turn_away(self) -> None:
+        """Admit nobody until `next_client` is called again, not even one who has shaken hands."""
+        self.is_vacant, self.match_key = False, None
+        with suppress(trio.WouldBlock):
+            self._admitted.receive_nowait().connection.close()
 
     async def _accept(self, listener: Listener, nursery: trio.Nursery) -> None:
         try:
@@ -88,7 +104,7 @@ class Acceptor:
                 await self._admit.send(AdmittedClient(connection, limit_s))
                 is_admitted = True
             except ProtocolError as error:
-                self._host.log(PeerRefused(str(connection.peer), str(error)))
+                self._host.log(PeerRefused(str(connection.peer), str(error)), self._settings.name)
                 await connection.send(handshake.WRONG_KEY)
             finally:
                 self._callers.pop(caller, None)

@@ -11,12 +11,11 @@ from rpcstack.events import ServerEnded, ServerReady, ServerStarted
 from rpcstack.host import CannotStart, Host, ServerProcess
 from rpcstack.protocol.endings import Exit
 from rpcstack.server import link
+from rpcstack.server.backoff import LONGEST_BACKOFF, longer_backoff
 from rpcstack.server.policies import find_policy
 from rpcstack.server.settings import ServerSettings
 from rpcstack.server.stuck import report_stuck
 from rpcstack.tasks import background
-
-_LONGEST_BACKOFF = 12  # In relaunch delays: a minute, by default.
 
 
 class Launcher:
@@ -50,9 +49,7 @@ class Launcher:
 
     def _note_end(self, host: Host, supervised: "_SupervisedServer", exit: Exit) -> None:
         # A kernel that fells its server says nothing of the server's health.
-        self._backoff = (
-            0 if supervised.was_useful else min(max(1, 2 * self._backoff), _LONGEST_BACKOFF)
-        )
+        self._backoff = 0 if supervised.was_useful else longer_backoff(self._backoff)
         self._delay_s = delay_s = self._settings.relaunch_s * max(1, self._backoff)
         host.log(
             ServerEnded(
@@ -90,7 +87,7 @@ class _SupervisedServer:
 
     @property
     def was_useful(self) -> bool:
-        long_s = _LONGEST_BACKOFF * self._settings.relaunch_s
+        long_s = LONGEST_BACKOFF * self._settings.relaunch_s
         return self.has_served or trio.current_time() - self._ready_at > long_s
 
     @property

@@ -1,18 +1,18 @@
 """The source through a tracker: stay registered, and keep one fresh match key on offer."""
 
 import ipaddress
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
 
 import trio
+from msgspec import structs
 
 from rpcstack.client import TrackerClient, TrackerLost
-from rpcstack.events import Disconnected, GrantExpired, Registered
+from rpcstack.events import AnyEvent, Disconnected, GrantExpired, Registered
 from rpcstack.host import Host
-from rpcstack.protocol.address import Address
 from rpcstack.protocol.tracker import ServerInfo
 from rpcstack.server.acceptor import Acceptor, AdmittedClient
-from rpcstack.server.link import LauncherLink, Listed
 from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background
 
@@ -28,18 +28,18 @@ class Registration:
         self,
         host: Host,
         settings: ServerSettings,
-        tracker: Address,
-        launcher: LauncherLink,
-        restarts: int,
+        status: ServerInfo,
+        on_listed: Callable[[tuple[str | None, int]], Awaitable[None]],
     ) -> None:
-        self._launcher = launcher
+        assert settings.tracker
+        self._on_listed = on_listed
         self._host = host
         self._settings = settings
-        self._tracker = tracker
-        self._restarts = restarts
+        self._tracker = settings.tracker
+        self._status = status
         self._acceptor = Acceptor(host, settings)
         self._counter = 0
-        self._last_failure: str | None = None
+        self._is_withdrawn = False
         self._changed = trio.Event()
 
     async def open(self, nursery: trio.Nursery) -> None:
@@ -49,9 +49,19 @@ class Registration:
 
     async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient:
         self._counter = counter
-        self._last_failure = last_failure and last_failure[:_FAILURE_CHARACTERS]
-        self._changed.set()
+        self.report(structs.replace(self._status, last_failure=last_failure))
         return await self._acceptor.next_client()
+
+    def report(self, status: ServerInfo) -> None:
+        """Change what the tracker shows of this device."""
+        self._status = status
+        self._changed.set()
+
+    def withdraw(self) -> None:
+        """Take back the offer that a cancelled `next_client` has left with the tracker."""
+        self._is_withdrawn |= self._acceptor.match_key is not None
+        self._acceptor.turn_away()
+        self._changed.set()
 
     async def _reconnect_for_ever(self, nursery: trio.Nursery) -> None:
         said = None
@@ -62,15 +72,16 @@ class Registration:
                 )
                 with closing(tracker):
                     addr = await self._listen(tracker.connection.local.host, nursery)
-                    await self._launcher.send(Listed(addr))
+                    await self._on_listed(addr)
                     await tracker.update_info(info := self._info(addr))
-                    self._host.log(Registered(str(self._tracker), self._settings.key))
+                    self._log(Registered(str(self._tracker), self._settings.key))
                     said = None
                     async with background(partial(_notice_close, tracker)):
                         await self._keep_offering(tracker, addr, info)
+                continue  # The protocol withdraws an offer only with its connection.
             except TrackerLost as error:
                 if str(error) != said:
-                    self._host.log(Disconnected(said := str(error)))
+                    self._log(Disconnected(said := str(error)))
             await trio.sleep(self._settings.heartbeat_s / 2)
 
     async def _listen(self, facing_tracker: str, nursery: trio.Nursery) -> tuple[str | None, int]:
@@ -81,16 +92,25 @@ class Registration:
         return self._settings.custom_addr or (None if is_obvious else name), port
 
     def _info(self, addr: tuple[str | None, int]) -> ServerInfo:
-        key = f"server:{self._settings.key}"
-        return ServerInfo(key, addr, self._settings.heartbeat_s, self._restarts, self._last_failure)
+        settings, failure = self._settings, self._status.last_failure
+        info = structs.replace(self._status, last_failure=failure and failure[:_FAILURE_CHARACTERS])
+        if settings.name:  # A stock tracker would show no state.
+            info = structs.replace(info, state="idle" if self._acceptor.is_vacant else "busy")
+        key = f"server:{settings.key}"
+        return structs.replace(info, key=key, addr=addr, heartbeat_s=settings.heartbeat_s)
+
+    def _log(self, event: AnyEvent) -> None:
+        self._host.log(event, self._settings.name)
 
     async def _keep_offering(
         self, tracker: TrackerClient, addr: tuple[str | None, int], told: ServerInfo
     ) -> None:
+        """Return once the offer has been withdrawn."""
         acceptor, key = self._acceptor, self._settings.key
         # An offer made on an earlier connection may have been granted, or lost with it.
         misses = _POLLS_FOR_A_GRANT
-        while True:
+        self._is_withdrawn = False
+        while not self._is_withdrawn:
             self._changed = trio.Event()
             if told != self._info(addr):
                 await tracker.update_info(told := self._info(addr))
@@ -105,7 +125,7 @@ class Registration:
                 pending = await tracker.pending_keys()
                 misses = 0 if acceptor.match_key in pending else misses + 1
                 if acceptor.is_vacant and acceptor.match_key and misses == _POLLS_FOR_A_GRANT:
-                    self._host.log(GrantExpired(misses * self._settings.heartbeat_s))
+                    self._log(GrantExpired(misses * self._settings.heartbeat_s))
 
 
 async def _notice_close(tracker: TrackerClient) -> None:

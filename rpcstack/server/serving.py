@@ -9,18 +9,17 @@ import trio
 
 from rpcstack.events import SessionBegan, SessionFailed
 from rpcstack.host import CannotStart, Host, Job, Stream
-from rpcstack.protocol.endings import Ending, Exit, Expired
+from rpcstack.protocol.endings import Expired
+from rpcstack.protocol.tracker import ServerInfo
 from rpcstack.server import link
 from rpcstack.server.acceptor import AdmittedClient
 from rpcstack.server.client_sources import ClientSource, Direct, ThroughProxy
 from rpcstack.server.policies import find_policy
 from rpcstack.server.registration import Registration
-from rpcstack.server.session import NewServingLoop, Session
+from rpcstack.server.session import NewServingLoop, Session, describe_failure
 from rpcstack.server.settings import ServerSettings
 from rpcstack.server.watchdog import Watchdog
 from rpcstack.tasks import background, together
-
-_CLIENT_KEEPALIVE_S = 30, 60
 
 
 async def serve(host: Host, settings: ServerSettings, to_launcher: Stream) -> None:
@@ -85,7 +84,6 @@ class _Server:
         cleanup: AsyncExitStack,
     ) -> None:
         connection = admitted.connection
-        connection.keep_alive(*_CLIENT_KEEPALIVE_S)
         watchdog = await self._arm(counter, admitted)
         await job.start(connection, folder)
         ending = await watchdog.watch(job, connection)
@@ -106,7 +104,12 @@ class _Server:
         if settings.through_proxy:
             return ThroughProxy(host, settings)
         if settings.tracker:
-            return Registration(host, settings, settings.tracker, self._launcher, self._restarts)
+            return Registration(
+                host,
+                settings,
+                ServerInfo(restarts=self._restarts),
+                lambda addr: self._launcher.send(link.Listed(addr)),
+            )
         return Direct(host, settings)
 
     async def _keep_open(self, source: ClientSource) -> None:
@@ -125,7 +128,7 @@ class _Server:
         raise TimeoutError("a worker hung while it was starting")
 
     async def _arm(self, counter: int, admitted: AdmittedClient) -> Watchdog:
-        limit_s = min(admitted.limit_s or math.inf, self._settings.max_session_s or math.inf)
+        limit_s = admitted.begin(self._settings)
         watchdog = Watchdog(self._settings, limit_s)
         shown_s = limit_s if limit_s < math.inf else None
         # A job on a thread may starve our heartbeat, so then even "never" is worth saying.
@@ -136,11 +139,11 @@ class _Server:
 
     async def _conclude(self, counter: int, session: Session, job: Job, job_ended: bool) -> None:
         if session.ending or not job_ended:
-            self._last_failure = _describe(session.ending)
+            self._last_failure = describe_failure(session.ending)
             self._host.log(SessionFailed(counter, self._last_failure))
         if not job_ended:
             await self._launcher.send(link.SessionDue(0))
-            await self._launcher.send(link.Failing(_describe(session.ending)))
+            await self._launcher.send(link.Failing(describe_failure(session.ending)))
             # Under a policy that says nothing, the client would blame its candidate.
             if session.ending == Expired(starved=True):
                 await session.tell_client()
@@ -148,9 +151,3 @@ class _Server:
             await job.wait()
         await self._launcher.send(link.SessionOver())
         await session.tell_client()
-
-
-def _describe(ending: Ending | None) -> str:
-    if ending is None:
-        return "the client left while its job ran"
-    return f"the worker {ending}" if isinstance(ending, Exit) else str(ending)

@@ -82,8 +82,18 @@ class Session:
                 await self._client_gone.wait()
 
     async def _repeat(self, error: bytes, client_gone: trio.Event) -> None:
-        """Give every further request the same answer, so that no clean-up call hides it."""
-        with closing(self._connection), suppress(OSError), trio.move_on_after(_LINGER_S):
-            while await self._connection.receive():
-                await self._connection.send(error)
+        await repeat_error(self._connection, error)
         client_gone.set()
+
+
+async def repeat_error(connection: Connection, error: bytes) -> None:
+    """Give every further request the same answer, so that no clean-up call hides it."""
+    with closing(connection), suppress(OSError), trio.move_on_after(_LINGER_S):
+        while await connection.receive():
+            await connection.send(error)
+
+
+def describe_failure(ending: endings.Ending | None) -> str:
+    if ending is None:
+        return "the client left while its job ran"
+    return f"the worker {ending}" if isinstance(ending, endings.Exit) else str(ending)

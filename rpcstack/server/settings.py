@@ -24,8 +24,14 @@ class ServerSettings(Struct, frozen=True):
     relaunch_s: float = 5.0
     heartbeat_s: float = 2.0
     start_s: float = 60.0
+    name: str | None = None  # Of a device behind a gateway.
 
     @property
     def silence_s(self) -> float:
         """How long the tracker, or the server itself, may be silent before it counts as gone."""
         return 3 * self.heartbeat_s
+
+    @property
+    def reach_s(self) -> float:
+        """How long a gateway waits for a login, or for a short command on a device."""
+        return 10 * self.heartbeat_s

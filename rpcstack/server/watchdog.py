@@ -1,11 +1,21 @@
 """The watchdog: one deadline for each session."""
 
+from typing import Protocol
+
 import trio
 
-from rpcstack.host import Connection, Job
+from rpcstack.host import Connection
 from rpcstack.protocol.endings import Ending, Expired
 from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background
+
+
+class WatchedJob(Protocol):
+    """A job in this server, or one on a device behind a gateway."""
+
+    async def wait(self) -> Ending | None: ...
+
+    def waited_s(self) -> float: ...
 
 
 class Watchdog:
@@ -19,16 +29,16 @@ class Watchdog:
         self._client_left = False
         self.job_ended = False
 
-    async def watch(self, job: Job, connection: Connection) -> Ending | None:
+    async def watch(self, job: WatchedJob, connection: Connection) -> Ending | None:
         """Wait until the job ends or must be ended, and return what its client should hear."""
         stalled_s = 0.0
         async with background(lambda: self._notice_client_leaving(connection)):
             while (now := trio.current_time()) < self._deadline:
                 tick = min(self._deadline, now + self._settings.heartbeat_s / 2)
                 with trio.move_on_at(tick):
-                    exit = await job.wait()
+                    ending = await job.wait()
                     self.job_ended = True
-                    return exit
+                    return ending
                 # A late tick means that the device stood still, which is not the job's doing.
                 stalled_s += trio.current_time() - tick
         if self._client_left:

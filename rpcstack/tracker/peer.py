@@ -35,7 +35,7 @@ class Peer:
 
     def __str__(self) -> str:
         host, port = self.info.addr or self.connection.peer
-        return f"{self.info.key or 'the peer'} at {Address(host or '', port)}"
+        return f"{self.info.name or self.info.key or 'the peer'} at {Address(host or '', port)}"
 
     @property
     def is_server(self) -> bool:

@@ -236,6 +236,6 @@ class Tracker:
         }
 
     def _state(self, peer: Peer) -> DeviceState:
-        if self._scheduler.is_suspended(peer) or peer.info.is_stuck:
+        if self._scheduler.is_suspended(peer) or peer.info.is_stuck or peer.info.recovery:
             return "unresponsive"  # Clients of release 0.1.0 know no other word for it.
         return "idle" if self._scheduler.offers_of(peer) else "busy"

@@ -64,8 +64,8 @@ class ProcessDevice(ProcessMachine):
         """It is not booted yet, and nothing of it is left when the block ends."""
         async with open_tree(LogReader(name, observer)) as tree:
             plan = make_plan(tree.work_dir)
-            if plan.restart:
-                await tree.run_at_the_end(plan.restart)
+            if plan.parting:
+                await tree.run_at_the_end(plan.parting)
             yield cls(name, tree, plan, observer, beat_path, links)
 
     @property
@@ -136,7 +136,8 @@ class ProcessDevice(ProcessMachine):
         if launch:
             with trio.move_on_after(self._plan.command_s):
                 if status := await self.tree.run(launch):
-                    raise WrongUse(f"server.{purpose} of {self.name} ended with status {status}")
+                    problem = f"server.{purpose} of {self.name} ended with status {status}"
+                    raise WrongUse(problem + self._observer.saying(self.name))
                 return
             raise WrongUse(f"server.{purpose} of {self.name} took longer than limits.start_s")
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.targets.commands import Command, fill
+from harness.targets.commands import fill
 from harness.targets.file import ServerTable, TargetFile
 from harness.targets.process.tree import Launch
+from rpcstack.commands import Command
 from rpcstack.protocol.address import Address
 
 
@@ -18,7 +19,8 @@ class DevicePlan(NamedTuple):
     top: Launch
     role: str  # Of its top process, in the ledger.
     reboot: Launch | None
-    restart: Launch | None
+    restart: Launch | None  # Before each start.
+    parting: Launch | None  # At the end, even if the harness is killed.
     host: str
     ports: range
     is_remote: bool
@@ -53,13 +55,15 @@ class TargetCommands:
         def launch(command: Command) -> Launch:
             return self.launch(command, host=host, port=ports.start, port_end=ports.stop, **values)
 
+        restart = launch(server.restart) if server.restart else None
         return DevicePlan(
             launch(server.command),
             role,
             launch(server.reboot) if server.reboot else None,
-            launch(server.restart) if server.restart else None,
+            restart,
+            restart,
             host,
             ports,
-            server.remote,
+            server.is_remote,
             self.file.limits.start_s,
         )

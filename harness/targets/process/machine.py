@@ -15,7 +15,7 @@ from harness.kernels.beats import stat_fields
 from harness.kernels.process_table import own_number
 from harness.targets.observer import Observer
 from harness.targets.process.tree import Launch, ProcessTree
-from rpcstack.events import AnyEvent, Output, Stopped
+from rpcstack.events import AnyEvent, DeviceOutput, Output, Stopped
 from rpcstack.folders import remove_tree
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class LogReader:
         except ValueError:
             self._take_raw(line.decode(errors="replace"))
             return
-        if isinstance(event, Output | Stopped):
+        if isinstance(event, Output | DeviceOutput | Stopped):
             self._take_raw(str(event))
         else:
             self._observer.log(self._name, event)

@@ -22,6 +22,7 @@ from harness.targets.commands import literal
 from harness.targets.interface import DeviceMachine, Layout, Machine, Profile, TrackedTestbed
 from harness.targets.link import Link
 from harness.targets.observer import Observer
+from harness.targets.process.boards import replan
 from harness.targets.process.device import ProcessDevice
 from harness.targets.process.launching import DevicePlan, TargetCommands
 from harness.targets.process.machine import LogReader, ProcessMachine
@@ -120,7 +121,7 @@ class _Testbed:
         self._devices: list[DeviceMachine] = []
         assert commands.file.server, "vetting has made sure of it"
         self._server = server = commands.file.server
-        self._beats = fresh_prefix(server.beat_folder if server.remote else tree.folder)
+        self._beats = fresh_prefix(server.far_folder if server.is_remote else tree.folder)
         self.artifact = target.artifact
         self.host: Host = ClientHost(observer, nursery, self._device_at)
         host, port = address
@@ -181,21 +182,17 @@ class _Testbed:
         relay: Address,
         work_dir: Path,
     ) -> DevicePlan:
-        if self._server.remote:
-            work_dir = Path(self._server.beat_folder, f"rpcharness-{name}")
+        folder = work_dir.parent  # The device's own, which outlasts a reboot.
+        if self._server.is_remote:
+            work_dir = Path(self._server.far_folder, f"rpcharness-{name}")
         command = self._server.command
         if self._route != "tracker":
             command = tuple(word for word in command if "{tracker" not in word)
         added = [*flags.words(), *["--through-proxy"] * (self._route == "proxy")]
-        return self._commands.plan_device(
-            structs.replace(self._server, command=(*command, *map(literal, added))),
-            "launcher",
-            relay.host,
-            ports,
-            work_dir=work_dir,
-            key=key,
-            policy=policy,
-            tracker=relay,
-            tracker_host=relay.host,
-            tracker_port=relay.port,
-        )
+        server = structs.replace(self._server, command=(*command, *map(literal, added)))
+        values = {"work_dir": work_dir, "key": key, "policy": policy, "tracker": relay}
+        values |= {"tracker_host": relay.host, "tracker_port": relay.port}
+        plan = self._commands.plan_device(server, "launcher", relay.host, ports, **values)
+        if server.has_shell or server.gateway:
+            return replan(plan, self._commands, server, name, folder, values)
+        return plan

@@ -14,7 +14,6 @@ from harness.history.description import Description
 from harness.history.events import ResourceCount
 from harness.history.flags import Flags
 from harness.kernels.beats import fresh_prefix
-from harness.targets.commands import Command
 from harness.targets.file import ServerTable
 from harness.targets.interface import DeviceMachine, Layout, Machine, Profile
 from harness.targets.observer import Observer
@@ -25,6 +24,7 @@ from harness.targets.process.ports import claim_ports
 from harness.targets.process.surroundings import refuse_exposure, surround
 from harness.targets.process.tree import Launch, open_tree
 from harness.targets.system import System
+from rpcstack.commands import Command
 from rpcstack.tasks import background
 
 T = TypeVar("T")

@@ -16,7 +16,9 @@ import trio
 from rpcstack.events import AnyEvent, LeftBehind
 from rpcstack.folders import make_private, remove_tree
 from rpcstack.host import Connection, Job, Listener, ServerProcess
+from rpcstack.host.board import BoardAccess, Location, OnOutput
 from rpcstack.host.linux import sockets
+from rpcstack.host.linux.boards.access import ShellAccess
 from rpcstack.host.linux.forkserver import ForkServer
 from rpcstack.host.linux.jobs import Jobs
 from rpcstack.protocol.address import Address
@@ -49,8 +51,9 @@ class LinuxHost:
     def secret(self) -> str:
         return secrets.token_hex(16)
 
-    def log(self, event: AnyEvent) -> None:
-        logger.log(logging.WARNING if event.is_trouble else logging.INFO, event)
+    def log(self, event: AnyEvent, device: str | None = None) -> None:
+        level = logging.WARNING if event.is_trouble else logging.INFO
+        logger.log(level, event, extra={"device": device})
 
     @asynccontextmanager
     async def work_folder(self) -> AsyncIterator[Path]:
@@ -73,6 +76,9 @@ class LinuxHost:
     async def prepare_job(self, isolated: bool) -> Job:
         assert self._jobs, "this host was not set up for a server"
         return await self._jobs.prepare(isolated, self._temporary)
+
+    def access_board(self, location: Location, on_output: OnOutput) -> BoardAccess:
+        return ShellAccess(location, on_output)
 
     async def exit(self, code: int, *, run_hooks: bool) -> NoReturn:
         if run_hooks:

@@ -44,7 +44,7 @@ from harness.explore.menu import make_menu
 from harness.explore.plan import Plan, PlannedFault
 from harness.simulation.target import Simulation
 
-assert faults.Unplug() in make_menu(Simulation.description).built_in
+assert faults.Unplug() in make_menu(Simulation().description).built_in
 plan = Plan(1, 0, "exit", [Profile()], [], [PlannedFault(0, "at once", 0, faults.Unplug(), 1)])
 plan.write(Path("plan.json"))
 assert Plan.read(Path("plan.json")) == plan
@@ -116,4 +116,4 @@ class Reboot(Vague):
 )
 def test_a_fault_that_cannot_be_drawn_says_why(name, cause):
     with pytest.raises(WrongUse, match=cause):
-        make_menu(Simulation.description, [name])
+        make_menu(Simulation().description, [name])

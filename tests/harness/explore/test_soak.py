@@ -40,4 +40,4 @@ def test_ctrl_c_ends_a_real_soak_with_its_report_and_history(tmp_path):
 )
 def test_descriptors_that_only_faults_leak(count, verdict):
     samples = [ProcessSampled(t, "board", 7, Usage(descriptors=count(t))) for t in range(100)]
-    assert descriptors_stay_level(History(Simulation.description, samples)).verdict == verdict
+    assert descriptors_stay_level(History(Simulation().description, samples)).verdict == verdict

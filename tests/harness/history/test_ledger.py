@@ -13,7 +13,7 @@ def ledger(*steps):
         else ProcessChanged(t, "m", "server", 7, step)
         for t, step in enumerate(steps)
     ]
-    return draw_up(History(Simulation.description, events))
+    return draw_up(History(Simulation().description, events))
 
 
 def test_a_life():

@@ -1,0 +1,99 @@
+"""`rpcstack gateway`"""
+
+import signal
+import sys
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import trio
+
+from rpcstack.cli import daemon
+from rpcstack.cli.logs import daemon_log
+from rpcstack.cli.terminal import host_and_port, printable
+from rpcstack.events import ReloadRefused
+from rpcstack.gateway.check import Finding, check_device
+from rpcstack.gateway.devices import Device, read_devices
+from rpcstack.gateway.service import Gateway
+from rpcstack.host.linux import LinuxHost
+from rpcstack.server.settings import ServerSettings
+from rpcstack.tasks import background, together
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--tracker", type=host_and_port, metavar="HOST:PORT", help="Offer the devices there.")
+@click.option("--check", is_flag=True, help="Try each device once, say what is wrong, and exit.")
+@click.option(
+    "--host", help="The address to listen on.  [default: the one that reaches the tracker]"
+)
+@daemon.daemon_options(ServerSettings().port)
+@click.option("--custom-addr", help="The address that the tracker gives to clients.")
+@daemon.time_option("--max-session", "max_session_s", "End any session after this long.")
+@daemon.time_option("--grace", "grace_s", "How soon after its deadline a job is to be dead.")
+@daemon.time_option("--relaunch-delay", "relaunch_s", "The first pause between failed starts.")
+@daemon.time_option("--heartbeat", "heartbeat_s", "How often to poll the tracker and idle devices.")
+@daemon.time_option("--start-timeout", "start_s", "How long a device's server may take to start.")
+def gateway(
+    file: Path, check: bool, silent: bool, log_json: bool, port_end: int | None, **options: Any
+) -> None:
+    """Watch over the devices in FILE, which run a stock server, and offer them to a tracker.
+
+    Whoever gets a session runs code on a device. SIGHUP reads FILE again.
+    """
+    settings = ServerSettings(port_end=daemon.end_of_ports(options["port"], port_end), **options)
+    try:
+        devices = _read(file, settings)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    daemon.allow_many_connections()
+    if check:
+        sys.exit(0 if _check(devices, settings, file.absolute().parent) else 1)
+    if not settings.tracker:
+        raise click.UsageError("--tracker is needed: it says where to offer the devices")
+    with daemon_log(silent, log_json):
+        daemon.run_until_stopped(partial(_serve, file, devices, settings))
+
+
+def _read(file: Path, settings: ServerSettings) -> list[Device]:
+    devices = read_devices(file)
+    if len(devices) > settings.port_end - settings.port:
+        raise ValueError(
+            f"{file} has {len(devices)} devices, and each needs a port from --port {settings.port} "
+            f"and below --port-end {settings.port_end}; raise --port-end"
+        )
+    return devices
+
+
+async def _serve(file: Path, devices: list[Device], settings: ServerSettings) -> None:
+    host = LinuxHost()
+    reload, reloads = trio.open_memory_channel[list[Device]](0)
+
+    async def reread(hangups: AsyncIterator[int]) -> None:
+        async for _ in hangups:
+            try:
+                await reload.send(await trio.to_thread.run_sync(_read, file, settings))
+            except ValueError as error:
+                host.log(ReloadRefused(str(error)))
+
+    with trio.open_signal_receiver(signal.SIGHUP) as hangups:
+        async with background(partial(reread, hangups)):
+            await Gateway(host, settings, file.absolute().parent).run(devices, reloads)
+
+
+def _check(devices: list[Device], settings: ServerSettings, folder: Path) -> bool:
+    findings: list[Finding] = []
+
+    async def check_one(device: Device) -> None:
+        findings.append(finding := await check_device(LinuxHost(), settings, device, folder))
+        click.echo(printable(f"{device.name}: {finding.text}"))
+
+    async def check_all() -> None:
+        async with together() as nursery:
+            for device in devices:
+                nursery.start_soon(check_one, device)
+
+    daemon.run_until_stopped(check_all)
+    return sum(finding.is_good for finding in findings) == len(devices)

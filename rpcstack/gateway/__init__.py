@@ -1,0 +1,1 @@
+"""The gateway: a watchdog that stands outside devices which run a stock server."""

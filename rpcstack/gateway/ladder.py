@@ -1,0 +1,71 @@
+"""What to do next about a device that cannot serve. No I/O and no clock."""
+
+import math
+from typing import Literal, NamedTuple
+
+from rpcstack.gateway.devices import Device
+from rpcstack.host.board import BadSetUp, Unreachable
+from rpcstack.server.backoff import longer_backoff
+
+Remedy = Literal["restarting", "unreachable", "rebooting", "power-cycling", "quarantined"]
+
+_RESTARTS_FOR_A_RUNG = 3
+_HOUR_S = 3600
+
+
+class Step(NamedTuple):
+    """A remedy, and the pause before the server is started again."""
+
+    remedy: Remedy
+    pause_s: float = 0
+
+
+class Ladder:
+    """Climbs from restarts to a reboot, a power cycle and quarantine, as the device file allows."""
+
+    def __init__(self, relaunch_s: float) -> None:
+        self._relaunch_s = relaunch_s
+        self._reboots_at: list[float] = []  # Power cycles too.
+        self.reset()
+
+    def reset(self) -> None:
+        """The device has been of use, so its next failure starts at the bottom."""
+        self._restarts = self._backoff = 0
+        self._lost_at = math.inf
+        self._tried_at: dict[Remedy, float] = {}
+
+    def note_reboot(self, now: float) -> None:
+        self._reboots_at = [*self._recent_reboots(now), now]
+
+    def climb(self, device: Device, error: OSError, now: float) -> Step:
+        pause_s, self._backoff = self._backoff * self._relaunch_s, longer_backoff(self._backoff)
+        if isinstance(error, Unreachable):
+            self._lost_at = min(self._lost_at, now)
+            if now < self._lost_at + device.boot_s:  # It may be in the middle of booting.
+                return Step("unreachable", min(pause_s, self._relaunch_s))
+        else:
+            self._lost_at = math.inf
+            self._restarts += 1
+            if self._restarts <= _RESTARTS_FOR_A_RUNG:
+                return Step("restarting", pause_s)
+        if not isinstance(error, BadSetUp) and (remedy := self._next_rung(device, now)):
+            self._tried_at[remedy] = now
+            self._restarts = self._backoff = 0
+            return Step(remedy)
+        return Step("quarantined", pause_s)
+
+    def _next_rung(self, device: Device, now: float) -> Remedy | None:
+        """Each is tried once, and again every hour for as long as the device stays out."""
+        if len(self._recent_reboots(now)) >= device.reboots_per_hour:
+            return None
+        rungs: dict[Remedy, object] = {
+            "rebooting": device.reboot,
+            "power-cycling": device.power_cycle,
+        }
+        for remedy, command in rungs.items():
+            if command and now >= self._tried_at.get(remedy, -math.inf) + _HOUR_S:
+                return remedy
+        return None
+
+    def _recent_reboots(self, now: float) -> list[float]:
+        return [at for at in self._reboots_at if at > now - _HOUR_S]
