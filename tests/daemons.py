@@ -109,14 +109,20 @@ class Daemons(ExitStack):
     def free_port(self):
         return self.enter_context(claim_ports("127.0.0.1")).start
 
-    def start(self, arguments, port=None, env=(), prefix=()):
+    def start(self, arguments, port=None, env=(), prefix=(), ports=1):
         port = port or self.free_port()
         self._count += 1
         log_path = self.folder / f"daemon-{self._count}.log"
         (temporary := self.folder / "tmp").mkdir(exist_ok=True)
         with log_path.open("w") as log:
             process = subprocess.Popen(
-                [*prefix, sys.executable, *arguments, f"--port={port}", f"--port-end={port + 1}"],
+                [
+                    *prefix,
+                    sys.executable,
+                    *arguments,
+                    f"--port={port}",
+                    f"--port-end={port + ports}",
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -36,7 +36,7 @@ class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     check: str  # That must be violated,
     scenario: str  # in this one. It is named without its file and its target.
     edits: list[Edit]
-    is_real: bool = False  # Only real processes show it.
+    target: str = "sim"  # "rpcstack" if only real processes show it.
 
     def apply(self, package: Path) -> None:
         for edit in self.edits:
@@ -74,12 +74,11 @@ def _run_scenarios(mutant: Mutant, folder: Path) -> Path:
     """On a copy of the stack. Return where the results should be."""
     shutil.copytree(Path(rpcstack.__file__).parent, folder / "rpcstack")
     mutant.apply(folder / "rpcstack")
-    target = "rpcstack" if mutant.is_real else "sim"
-    nodes = [_node(scenario, target) for scenario in (_A_GOOD_TRIAL, mutant.scenario)]
+    nodes = [_node(scenario, mutant.target) for scenario in (_A_GOOD_TRIAL, mutant.scenario)]
     command = [sys.executable, "-m", "pytest", *nodes, *isolating_arguments()]
     search_path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
     subprocess.run(
-        [*command, f"--rpc-target={target}"],
+        [*command, f"--rpc-target={mutant.target}"],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": search_path},
         capture_output=True,

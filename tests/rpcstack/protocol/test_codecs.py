@@ -1,7 +1,7 @@
 import json
 import struct
 from contextlib import suppress
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 from hypothesis import given
@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from rpcstack.protocol import endings, handshake, limits, packets, tracker
 from rpcstack.protocol.address import Address
-from rpcstack.protocol.framing import I32, FrameReader, ProtocolError
+from rpcstack.protocol.boundaries import PacketBoundaries
+from rpcstack.protocol.framing import I32, U64, FrameReader, ProtocolError, frame
 from rpcstack.protocol.values import Handle, Type
 
 addresses = st.integers(0, 2**64 - 1)
@@ -79,7 +80,11 @@ def test_greetings_round_trip(key, limit_s):
     assert handshake.decode(handshake.encode(greeting)[8:]) == greeting
 
 
-@given(st.builds(endings.Expired, st.booleans()) | st.builds(endings.Exit, st.integers(-64, 255)))
+@given(
+    st.builds(endings.Expired, st.booleans())
+    | st.builds(endings.Exit, st.integers(-64, 255))
+    | st.builds(endings.Lost, st.text())
+)
 def test_endings_round_trip(ending):
     assert endings.recognise(endings.describe(ending)) == ending
 
@@ -135,3 +140,17 @@ def test_the_dialects_of_put(message):
 @pytest.mark.parametrize("text", ["[::1]:9190", "::1:9190"])
 def test_ipv6_addresses(text):
     assert str(Address.parse(text)) == "[::1]:9190"
+
+
+@given(st.lists(st.binary(max_size=40), max_size=5), st.data())
+def test_packet_boundaries_are_found_in_any_chunking(bodies, data):
+    whole = [frame(U64, I32.pack(code), body) for code, body in enumerate(bodies)]
+    stream, ends = b"".join(whole), list(accumulate(map(len, whole)))
+    boundaries, position = PacketBoundaries(), 0
+    while position < len(stream):
+        cut = data.draw(st.integers(position + 1, len(stream)))
+        boundaries.feed(stream[position:cut])
+        position = cut
+        assert boundaries.is_midway == (cut not in ends)
+        assert boundaries.count == sum(end <= cut for end in ends)
+    assert boundaries.last_code == (len(bodies) - 1 if bodies else None)

@@ -30,6 +30,8 @@ class ShellBoard:
         temp_dir = location.temp_dir
         choices = shlex.quote(temp_dir) if temp_dir else self._transport.temp_dirs
         outcome, told = await self._shell.call("greet", script=choices)
+        if outcome.status == 2:
+            raise BadSetUp("its temporary folder has a backslash in its name; set temp_dir")
         if outcome.status or len(told) != 2:
             raise BadSetUp(
                 "its shell cannot find itself with grep in /proc/PID/environ, so no job could be "
@@ -92,4 +94,4 @@ class ShellBoard:
     async def _must(self, function: str, problem: str) -> None:
         outcome = (await self._shell.call(function)).outcome
         if outcome.status:
-            raise BoardError(f"{problem}: {outcome.last_words or f'{self.work_dir} is gone'}")
+            raise BoardError(f"{problem}: {outcome.last_words or self.work_dir}")

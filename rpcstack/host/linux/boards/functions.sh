@@ -9,13 +9,13 @@ exec 2>&1
 home=$PWD
 work=
 
-# Servers print into the same stream, and may leave half a line there.
+# Android's shell has no printf of its own.
 tell() {
-  printf '\n%s %s more %s\n' "$connection" "$1" "$2"
+  echo "$connection $1 more $2"
 }
 
 answer() {
-  printf '\n%s %s done %s\n' "$connection" "$1" "$2"
+  echo "$connection $1 done $2"
 }
 
 # Sets $found to the pids whose mark begins so.
@@ -53,6 +53,7 @@ greet() {
     [ -d "$temp" ] && break
   done
   case $temp in /*) ;; *) temp=$home/$temp ;; esac
+  case $temp in *\\*) answer "$number" 2 && return ;; esac # Some shells' echo would change it.
   boot=
   { read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
   read_stat /proc/1 # A container's reboot shows only in its first process.
@@ -62,28 +63,31 @@ greet() {
   case "$found " in *" $$ "*) answer "$number" 0 ;; *) answer "$number" 1 ;; esac
 }
 
+is_empty() {
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    [ -e "$entry" ] || [ -L "$entry" ] && return 1
+  done
+  return 0
+}
+
 # Succeeds if the folder is empty afterwards. It never follows a link or enters another mount.
 empty() {
   [ -d "$1" ] && [ ! -L "$1" ] || return
   [ -r "$1" ] && [ -w "$1" ] && [ -x "$1" ] || chmod u+rwx "$1"
-  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-    if [ -e "$entry" ] || [ -L "$entry" ]; then
-      (cd "$1" && empty_here)
-      return
-    fi
-  done
+  is_empty "$1" || (cd "$1" && empty_here)
 }
 
 empty_here() {
   find . -xdev -mindepth 1 -delete 2>/dev/null && return
-  # A kernel has locked some folders, or nested them deeper than this device's tools can go.
-  for round in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+  # This find has no -delete, or a kernel has locked some folders or nested them too deep for it.
+  while
     find . -xdev -maxdepth 100 -type d ! -perm -700 -exec chmod u+rwx {} \;
-    lifted=$(find . -xdev -mindepth 100 -maxdepth 100 -type d -exec \
-      sh -c 'mkdir "lifted-$$" && mv "$1" "lifted-$$" && echo yes' sh {} \;)
-    [ -n "$lifted" ] || break
-  done 2>/dev/null
-  find . -xdev -mindepth 1 -delete
+    [ -n "$(find . -xdev -mindepth 100 -maxdepth 100 -type d -exec \
+      sh -c 'mkdir "lifted-$$" && mv "$1" "lifted-$$" && echo yes' sh {} \;)" ]
+  do :; done 2>/dev/null
+  find . -xdev ! -type d -exec rm -f {} +
+  find . -xdev -mindepth 1 -depth -type d -exec rmdir {} +
+  is_empty .
 }
 
 make_work_dir() {

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import shlex
 from collections import deque
 from contextlib import suppress
@@ -39,7 +40,8 @@ class Shell:
         assert process.stdin
         assert process.stdout
         self._stdin, self._stdout = process.stdin, process.stdout
-        self._prefix = f"{connection} "
+        # A server prints into the same stream, and may have left half a line before it.
+        self._answer = re.compile(rf"{connection} (\d+) (?:more (.*)|done (\d+))$")
         self._on_output = on_output
         self._numbers = itertools.count()
         self._calls: dict[str, _Call] = {}
@@ -72,25 +74,25 @@ class Shell:
         """Until the output ends."""
         rest = b""
         while data := await self._stdout.receive_some(1 << 16):
-            *lines, rest = (rest[:_LINE_BYTES] + data).split(b"\n")
+            *lines, rest = (rest[-2 * _LINE_BYTES :] + data).split(b"\n")
             lines_before = self._lines
             for line in filter(bytes.strip, lines):
-                self._hear(line[:_LINE_BYTES].decode(errors="replace").rstrip(), lines_before)
+                self._hear(line.decode(errors="replace").rstrip(), lines_before)
             if (printed := self._lines - lines_before) > _LINES_AT_ONCE:
                 self._on_output(f"({printed - _LINES_AT_ONCE} more lines)")
             if printed > _LAST_LINES:
                 await trio.sleep(min(printed, _LINES_AT_ONCE) / _LINES_PER_S)
 
     def _hear(self, line: str, lines_before: int) -> None:
-        if not line.startswith(self._prefix):
+        found = self._answer.search(line)
+        if printed := line[: found.start() if found else None][:_LINE_BYTES]:
             self._lines += 1
-            self._last_lines.append(line.strip())
+            self._last_lines.append(printed.strip())
             if self._lines - lines_before <= _LINES_AT_ONCE:
-                self._on_output(line)
-            return
-        match line.split(" ", 3):
-            case _, number, "more", text if call := self._calls.get(number):
-                call.told.append(text)
-            case _, number, "done", text if text.isdecimal() and (call := self._calls.get(number)):
-                outcome = Outcome(int(text), self.last_words(call.lines_before))
+                self._on_output(printed)
+        if found and (call := self._calls.get(found[1])):
+            if found[3]:
+                outcome = Outcome(int(found[3]), self.last_words(call.lines_before))
                 call.answers.send_nowait(Answer(outcome, call.told))
+            else:
+                call.told.append(found[2])

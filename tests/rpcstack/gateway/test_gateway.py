@@ -1,0 +1,217 @@
+"""The gateway as an operator runs it, in front of servers on this machine."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from rpcstack.client import DeviceLost, SessionTimeout, WorkerCrashed
+from rpcstack.protocol.handshake import WRONG_KEY
+from tests.daemons import OLD_SERVER, call, command, is_alive, summary, until
+from tests.gateways import QUICK, STOCK, STOCK_SERVER, WHERE, Gateway, library, stick_in_a_driver
+
+OURS = [sys.executable, "-m", "rpcstack", "server", "--runtime=python", *WHERE]
+
+
+def noted_process(note):
+    return psutil.Process(int(until(lambda: note.exists() and note.read_text())))
+
+
+@pytest.mark.parametrize("stock_tracker", [False, True], ids=["our tracker", "the stock tracker"])
+def test_tvms_own_client_is_told_why(daemons, tmp_path, stock_tracker):
+    gateway = Gateway(
+        daemons, {"name": "pi", **STOCK}, tracker=daemons.tracker(stock=stock_tracker)
+    )
+    for name, script in ("hang", "sleep 60"), ("crash", "kill -9 $PPID"), ("good", "true"):
+        (tmp_path / f"{name}.so").write_bytes(library(script))
+    client = f"""
+import tvm.rpc
+tracker = tvm.rpc.connect_tracker(*{tuple(gateway.tracker.address)})
+for name in "hang.so", "crash.so", "good.so":
+    remote = tracker.request("board", session_timeout=2.5)
+    remote.upload(name)
+    for step in lambda: remote.load_module(name)["job"](), lambda: remote.remove(name):
+        try:
+            step()
+            print("ok")
+        except Exception as error:
+            print(type(error).__name__, " ".join(str(error).split()))
+"""
+    ran = subprocess.run(
+        [sys.executable, "-c", client], cwd=tmp_path, capture_output=True, text=True
+    )
+    lines = ran.stdout.splitlines()
+
+    assert [line.split()[0] for line in lines[:2]] == ["RPCSessionTimeoutError"] * 2, ran.stderr
+    assert ["crashed or exited" in line for line in lines[2:4]] == [True] * 2
+    assert lines[4:] == ["ok", "ok"]
+    gateway.until_idle("pi")
+    shown = command("rpcstack", "query", f"--tracker={gateway.tracker.address}").stdout.splitlines()
+    assert shown[4].split() == "name server-address key state restarts reboots last failure".split()
+    assert shown[6].split()[:4] == ["pi", str(gateway.daemon.address), "server:board", "idle"]
+    assert "crashed or exited" in shown[6]
+
+
+def test_an_old_client_is_told_in_the_old_encoding(daemons):
+    old = [sys.executable, "-P", OLD_SERVER, "server", "--runtime=python", *WHERE]
+    gateway = Gateway(daemons, {"name": "pi", "command": old})
+    assert gateway.run() == "ok"
+    timeout = gateway.run("sleep 60", limit_s=1)
+    assert (type(timeout), timeout.told) == (SessionTimeout, True)
+
+
+def test_a_server_that_starts_its_workers_in_advance_is_left_alone(daemons):
+    gateway = Gateway(daemons, {"name": "pi", "command": OURS})
+    assert [call(gateway.tracker.address, f"def f(): return {n}") for n in range(3)] == [0, 1, 2]
+    with pytest.raises(WorkerCrashed):
+        call(gateway.tracker.address, "import os\ndef f(): os.abort()")
+    assert gateway.until_idle("pi").restarts == 0
+    assert "killed" not in gateway.daemon.log.replace("was killed by signal", "")
+
+
+def test_devices_take_ports_in_order_and_none_delays_another(daemons):
+    commands = {"silent": ["sleep", "300"], "loud": ["yes"], "missing": ["tvm_none"], "good": OURS}
+    gateway = Gateway(daemons, *({"name": name, "command": c} for name, c in commands.items()))
+    assert call(gateway.tracker.address, "def f(): return 1") == 1
+    missing = gateway.until("missing", lambda one: one.recovery == "quarantined")
+
+    listed, first = gateway.listed(), gateway.daemon.address.port
+    assert [listed[name].addr[1] - first for name in commands] == [0, 1, 2, 3]
+    assert listed["silent"].recovery == "starting"
+    assert "'tvm_none' was not found" in missing.last_failure
+    assert summary(gateway.tracker.address).queue("board").total == 1
+
+
+def test_sighup_disturbs_no_session_and_a_bad_file_changes_nothing(daemons, tmp_path):
+    devices = {name: {"name": name, "key": name, **STOCK} for name in ("kept", "changed", "gone")}
+    gateway = Gateway(daemons, *devices.values())
+    with ThreadPoolExecutor() as pool:
+        wait = "touch {0}/{1}; until [ -e {0}/go ]; do sleep 0.1; done"
+        jobs = [pool.submit(gateway.run, wait.format(tmp_path, key), key, 120) for key in devices]
+        until(lambda: all((tmp_path / name).exists() for name in devices))
+        before = gateway.listed()
+
+        gateway.file.write_text("format = 1\n[[device]")
+        gateway.daemon.process.send_signal(signal.SIGHUP)
+        until(lambda: "going on with the devices as they were" in gateway.daemon.log)
+        added = {"name": "added", "key": "added", **STOCK}
+        gateway.reload(added, devices["kept"], devices["changed"] | {"key": "other"})
+        assert gateway.run(key="added") == "ok"
+        (tmp_path / "go").touch()
+        assert [job.result() for job in jobs] == ["ok"] * 3
+
+    assert gateway.run(key="other") == "ok"
+    until(lambda: gateway.listed().keys() == {"kept", "changed", "added"})
+    assert all(gateway.listed()[name].addr == before[name].addr for name in ("kept", "changed"))
+    assert gateway.until_idle("kept").restarts == 0
+    assert "added added; changed changed; removed gone" in gateway.daemon.log
+    until(lambda: len(os.listdir(tmp_path / "tmp")) == 3)
+
+
+def test_an_unhealthy_device_waits_and_is_not_restarted(daemons, tmp_path):
+    health = ["sh", "-c", f"[ ! -e {tmp_path}/hot ] || {{{{ echo {{name}} is at 90 C; exit 1; }}}}"]
+    switch = ["touch", str(tmp_path / "cycled")]
+    gateway = Gateway(daemons, {"name": "pi", "health": health, "power_cycle": switch, **STOCK})
+    assert gateway.run(f"touch {tmp_path}/hot") == "ok"
+    hot = gateway.until("pi", lambda one: one.recovery == "unhealthy")
+    assert hot.last_failure == "health exited with code 1: pi is at 90 C"
+    assert summary(gateway.tracker.address).queue("board").free == 0
+
+    (tmp_path / "hot").unlink()
+    assert gateway.run() == "ok"
+    assert (gateway.until_idle("pi").restarts, (tmp_path / "cycled").exists()) == (0, False)
+
+
+def test_an_app_is_ended_only_by_stop(daemons, tmp_path):
+    """Its start returns at once, it has no mark, and its ports are its own."""
+    port, note = daemons.free_port(), tmp_path / "app"
+    server = " ".join(STOCK_SERVER).format(
+        port=port, port_end=port + 9, tracker=f"127.0.0.1:{port + 9}", key="app"
+    )
+    unmarked = f"env -u RPCSTACK_MARK TVM_USE_RUNTIME_LIB=1 setsid {server}"
+    app = {
+        "name": "phone",
+        "command": ["sh", "-c", f"{unmarked} >/dev/null 2>&1 & echo $! >{note}"],
+        "stop": ["sh", "-c", f"kill -9 -$(cat {note}) && rm {note}"],
+        "port": port,
+        "tracker_port": port + 9,
+    }
+    gateway = Gateway(daemons, app)
+    daemons.callback(subprocess.run, app["stop"])
+    assert gateway.run() == "ok"
+    assert isinstance(
+        gateway.run(f"echo $PPID >{tmp_path}/job; sleep 60", limit_s=1), SessionTimeout
+    )
+    assert gateway.run() == "ok"
+    job = int((tmp_path / "job").read_text())
+    assert not psutil.pid_exists(job) or not is_alive(psutil.Process(job))
+    assert "leftover" not in gateway.daemon.log
+
+    running = noted_process(note)
+    gateway.daemon.process.kill()
+    until(lambda: not is_alive(running))
+
+
+def test_a_server_that_hides_its_processes_needs_stop(daemons, tmp_path):
+    hidden = ["env", "-u", "RPCSTACK_MARK", "timeout", "10", *OURS]
+    gateway = Gateway(daemons, {"name": "pi", "command": hidden}, flags=["--silent"])
+    assert (
+        "give the device a stop command"
+        in gateway.until("pi", lambda one: one.last_failure).last_failure
+    )
+
+
+def test_a_job_that_cannot_be_killed_keeps_its_device_out(daemons, tmp_path):
+    gateway = Gateway(daemons, {"name": "pi", **STOCK})
+    error = gateway.run(stick_in_a_driver(tmp_path / "tracer"), limit_s=3)
+    tracer = noted_process(tmp_path / "tracer")
+    try:
+        stuck = gateway.until("pi", lambda one: one.recovery == "quarantined")
+    finally:
+        tracer.kill()
+
+    assert (type(error), "SIGKILL has not ended" in stuck.last_failure) == (SessionTimeout, True)
+    assert gateway.run() == "ok"
+
+
+def test_check_leaves_a_running_gateways_devices_alone(daemons, tmp_path):
+    gateway = Gateway(daemons, {"name": "pi", "command": OURS})
+    gateway.until_idle("pi")
+    env = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    ran = command("rpcstack", "gateway", gateway.file, "--check", env=env)
+
+    assert (ran.returncode, "another gateway" in ran.stdout) == (1, True)
+    assert call(gateway.tracker.address, "def f(): return 1") == 1
+    assert gateway.until_idle("pi").restarts == 0
+
+
+def test_the_servers_flags(daemons, tmp_path):
+    flags = (
+        *QUICK,
+        "--max-session=1",
+        "--custom-addr=127.0.0.2",
+        "--allow=127.0.0.0/29",
+        "--log-json",
+    )
+    gateway = Gateway(daemons, {"name": "pi", **STOCK}, flags=flags)
+    assert isinstance(gateway.run("sleep 60", limit_s=None), SessionTimeout)
+    assert gateway.until_idle("pi").addr[0] == "127.0.0.2"
+
+    port = gateway.daemon.address.port
+    with socket.create_connection(("127.0.0.1", port), source_address=("127.0.0.9", 0)) as outsider:
+        assert outsider.recv(4) == WRONG_KEY
+    held = psutil.Process(gateway.daemon.process.pid).net_connections("tcp")
+    assert {one.laddr.ip for one in held if one.status == "LISTEN"} == {"127.0.0.1", "127.0.0.2"}
+    assert {json.loads(line)["device"] for line in gateway.daemon.log.splitlines()} == {"pi"}
+
+
+def test_a_kernel_that_kills_its_process_group_costs_only_its_device_a_restart(daemons):
+    gateway = Gateway(daemons, {"name": "pi", **STOCK})
+    assert isinstance(gateway.run("kill -9 0"), DeviceLost)
+    assert gateway.run() == "ok"

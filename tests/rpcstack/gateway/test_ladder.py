@@ -1,0 +1,64 @@
+"""Which remedy follows which failures."""
+
+from itertools import groupby
+
+from msgspec import structs
+
+from rpcstack.gateway.devices import Device
+from rpcstack.gateway.ladder import Ladder
+from rpcstack.host.board import BadSetUp, BoardError, Unreachable
+
+PLAIN = Device("pi", "board", ("serve",), ssh="pi")
+FULL = structs.replace(PLAIN, reboot=("reboot",), power_cycle=("switch",))
+
+
+def climb(device, error, for_s, is_cured=False):
+    """Each remedy, with its time, for a device that fails a second after each start."""
+    ladder, now, steps = Ladder(relaunch_s=5), 0, []
+    while now < for_s:
+        remedy, pause_s = ladder.climb(device, error, now)
+        steps.append((now, remedy, pause_s))
+        if remedy in ("rebooting", "power-cycling"):
+            ladder.note_reboot(now)
+            if is_cured:
+                ladder.reset()
+        now += pause_s + 1
+    return steps
+
+
+def remedies(steps):
+    return [remedy for remedy, _ in groupby(remedy for _, remedy, _ in steps)]
+
+
+def test_every_rung_in_order():
+    steps = climb(FULL, BoardError(), 3000)
+    rungs = ["restarting", "rebooting", "restarting", "power-cycling", "restarting", "quarantined"]
+    assert remedies(steps) == rungs
+    assert [pause_s for _, _, pause_s in steps[:3]] == [0, 5, 10]
+    assert steps[-1][2] == 60
+
+
+def test_nothing_reboots_unless_the_file_says_how():
+    assert remedies(climb(PLAIN, BoardError(), 86_400)) == ["restarting", "quarantined"]
+    assert remedies(climb(PLAIN, Unreachable(), 86_400)) == ["unreachable", "quarantined"]
+
+
+def test_no_reboot_for_what_no_reboot_mends():
+    assert remedies(climb(FULL, BadSetUp(), 86_400)) == ["restarting", "quarantined"]
+
+
+def test_a_silent_device_gets_the_time_to_boot():
+    steps = climb(FULL, Unreachable(), 3000)
+    assert remedies(steps) == ["unreachable", "rebooting", "power-cycling", "quarantined"]
+    assert 120 <= next(now for now, remedy, _ in steps if remedy == "rebooting") < 130
+
+
+def test_a_dead_device_gets_each_rung_once_an_hour():
+    assert remedies(climb(FULL, Unreachable(), 10 * 3600)).count("power-cycling") == 10
+
+
+def test_reboots_are_rate_limited_even_if_each_helps_for_a_moment():
+    steps = climb(FULL, BoardError(), 10 * 3600, is_cured=True)
+    times = [now for now, remedy, _ in steps if remedy in ("rebooting", "power-cycling")]
+    assert len(times) > 50
+    assert min(later - earlier for earlier, later in zip(times, times[6:], strict=False)) >= 3600

@@ -1,0 +1,131 @@
+"""The shell on a device, with Debian's tools, with Android's, and with BusyBox."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import psutil
+import pytest
+import trio
+
+from rpcstack.gateway.sweeper import Sweeper
+from rpcstack.host.board import BadSetUp, BoardError, Location
+from rpcstack.host.linux import LinuxHost
+from rpcstack.server.settings import ServerSettings
+from tests.boards.board import poor_tools
+from tests.daemons import is_alive, skip_unless, until
+
+TOOLS = {"Debian": None, "Android": ("mksh", "toybox"), "BusyBox": ("busybox", "busybox")}
+SETTINGS = ServerSettings(heartbeat_s=0.3)
+
+
+@pytest.fixture(params=TOOLS, autouse=True)
+def tools(request, tmp_path, monkeypatch):
+    if programs := TOOLS[request.param]:
+        if not all(map(shutil.which, programs)):
+            skip_unless(False, f"tests without {' and '.join(programs)}")
+        monkeypatch.setenv("PATH", str(poor_tools(tmp_path / "bin", *programs)))
+
+
+@asynccontextmanager
+async def connected(folder, name="pi"):
+    location = Location(f"{name} {folder}", None, None, str(folder / "a b"), {"A": "$x '"}, "/")
+    with (
+        closing(LinuxHost().access_board(location, lambda line: None)) as access,
+        trio.fail_after(120),
+    ):
+        async with access.connect() as board:
+            await board.make_work_dir()
+            yield board
+
+
+async def python(board, source, role="server"):
+    outcome = await board.run([sys.executable, "-c", f"import os, time\n{source}"], role)
+    assert outcome.status == 0, outcome
+    return outcome.last_words
+
+
+async def daemon(board, role="server"):
+    """With a name that would confuse a careless reader of /proc."""
+    source = (
+        "open('/proc/self/comm', 'w').write('a) Z 1\\n) x')\n"
+        "if pid := os.fork(): print(pid)\nelse: os.setsid(); time.sleep(60)"
+    )
+    return psutil.Process(int(await python(board, source, role)))
+
+
+async def test_a_command_gets_its_words_folder_and_environment(tmp_path):
+    words = ["a b", "it's", '"', "$(id)", "*", "", "é\n;", "\\", "}"]
+    source = "import os, sys; print((sys.argv[1:], os.getcwd(), *map(os.getenv, ('TMPDIR', 'A'))))"
+    async with connected(tmp_path) as board:
+        said = await board.run([sys.executable, "-c", source, *words], "server")
+        assert said == (0, repr((words, board.work_dir, board.work_dir, "$x '")))
+        assert (await board.run(["sh", "-c", "kill -SEGV $$"], "server")).status == -11
+        assert await python(board, "print('half a line', end='')") == "half a line"
+        assert (await board.run(["no-such-program"], "server")).status == 127
+
+
+async def test_only_marked_processes_are_killed(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
+        async with connected(tmp_path) as board, connected(tmp_path, "other") as other:
+            ours, theirs = await daemon(board), await daemon(other)
+            assert await Sweeper(SETTINGS).sweep(board, None) == 0
+            assert await Sweeper(SETTINGS).sweep(board, "server") == 1
+            assert (is_alive(ours), is_alive(theirs), stranger.poll()) == (False, True, None)
+        stranger.communicate(b"\n")
+
+
+async def test_the_end_of_a_connection_clears_up(tmp_path):
+    async with connected(tmp_path) as board:
+        left = [await daemon(board, role) for role in ("server", "hook")]
+        await python(board, "open('.litter', 'w')")
+    until(lambda: not any(map(is_alive, left)))
+    assert os.listdir(tmp_path / "a b") == []
+
+
+async def test_a_later_connection_clears_what_an_earlier_one_could_not(tmp_path):
+    with pytest.raises(BoardError, match="its shell has ended"):  # noqa: PT012
+        async with connected(tmp_path) as board:
+            left = await daemon(board)
+            mark = left.environ()["RPCSTACK_MARK"].replace("-server", "-shell")
+            for shell in psutil.Process().children():
+                if shell.environ().get("RPCSTACK_MARK") == mark:
+                    shell.kill()
+            await trio.sleep_forever()
+    assert is_alive(left)
+    async with connected(tmp_path) as board:
+        assert await Sweeper(SETTINGS).sweep(board, None) == 1
+        assert (is_alive(left), os.listdir(tmp_path / "a b")) == (
+            False,
+            [Path(board.work_dir).name],
+        )
+
+
+async def test_a_work_folder_is_emptied_whatever_is_in_it(tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept/model").touch()
+    litter = (
+        f"os.symlink('{tmp_path}/kept', 'link'); os.symlink('none', '..broken'); open('-rf\\n', 'w')\n"
+        "os.makedirs('locked/in'); os.chmod('locked', 0)\n"
+        "for _ in range(1200): os.mkdir('out'); os.chdir('out')"
+    )
+    async with connected(tmp_path) as board:
+        await python(board, litter)
+        await board.empty_work_dir()
+        assert os.listdir(board.work_dir) == []
+
+        os.rmdir(board.work_dir)
+        os.symlink(tmp_path / "kept", board.work_dir)
+        with pytest.raises(BoardError, match="cannot empty the work folder"):
+            await board.empty_work_dir()
+    assert (tmp_path / "kept/model").exists()
+
+
+async def test_a_device_has_one_owner(tmp_path):
+    async with connected(tmp_path):
+        with pytest.raises(BadSetUp, match="another gateway"):
+            async with connected(tmp_path):
+                pass
