@@ -6,7 +6,7 @@ JOBS ?= $(shell n=$$((2 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
 .PHONY: scenarios floors test lint mutants bench matrix
 
 scenarios: .venv/.plain
-	$(BIN)/pytest scenarios/ -n $(JOBS)
+	$(BIN)/pytest scenarios/ -n $(JOBS) --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
 
 # The scenarios again, on the lowest version of each dependency that pyproject.toml admits.
 floors:
@@ -30,6 +30,7 @@ mutants: .venv/.plain
 
 bench: .venv/.tvm
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.gateway
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.simulation
 

@@ -19,7 +19,7 @@ from benchmarks.wire import Peer, cpu_s, memory_mb, pump_grants
 from harness.kernels import Kernel
 from harness.kernels import library as kernels
 from harness.kernels.artifacts import native_artifact
-from tests.daemons import Daemons, summary, until
+from tests.daemons import Daemon, Daemons, summary, until
 
 ROUNDS = 5
 LIMIT_S = 0.3
@@ -35,15 +35,12 @@ def timed_ms(action: Callable[[], object], times: int) -> float:
     return statistics.median(samples)
 
 
-class Stack:
-    """One tracker and one server. Each public method is a figure."""
+class Client:
+    """TVM's own client, on a tracker that has one device. Each public method is a figure."""
 
-    def __init__(self, daemons: Daemons, stock: bool, runtime_only: bool) -> None:
-        env = {"TVM_USE_RUNTIME_LIB": str(int(runtime_only))}
-        self._new_tracker = partial(daemons.tracker, "--silent", stock=stock)
-        self._tracker = self._new_tracker()
-        self._server = daemons.server(self._tracker, runtime="tvm", stock=stock, env=env)
-        self._client = rpc.connect_tracker(*self._tracker.address)
+    def __init__(self, tracker: Daemon) -> None:
+        self._tracker = tracker
+        self._client = rpc.connect_tracker(*tracker.address)
 
     def _trial(self, kernel: Kernel = kernels.good, limit_s: float = 10) -> None:
         session = self._client.request("board", session_timeout=limit_s)
@@ -58,6 +55,24 @@ class Stack:
 
     def trial(self) -> float:
         return timed_ms(self._trial, 20)
+
+    def call(self) -> float:
+        add_one = self._session().get_function("rpc.test.addone")
+        return timed_ms(lambda: add_one(1), 3000)
+
+    def upload(self) -> float:
+        session, data = self._session(), bytearray(32 << 20)
+        return timed_ms(lambda: session.upload(data, "blob"), 2)
+
+
+class Stack(Client):
+    """One tracker and one server, both stock or both ours."""
+
+    def __init__(self, daemons: Daemons, stock: bool, runtime_only: bool) -> None:
+        env = {"TVM_USE_RUNTIME_LIB": str(int(runtime_only))}
+        self._new_tracker = partial(daemons.tracker, "--silent", stock=stock)
+        super().__init__(self._new_tracker())
+        self._server = daemons.server(self._tracker, runtime="tvm", stock=stock, env=env)
 
     def recovery(self) -> float:
         samples = []
@@ -88,14 +103,6 @@ class Stack:
             sock.sendall(base.RPC_TRACKER_MAGIC.to_bytes(4, "little"))
             base.recvall(sock, 4)
             return timed_ms(lambda: (base.sendjson(sock, [1]), base.recvjson(sock)), 10)
-
-    def call(self) -> float:
-        add_one = self._session().get_function("rpc.test.addone")
-        return timed_ms(lambda: add_one(1), 3000)
-
-    def upload(self) -> float:
-        session, data = self._session(), bytearray(32 << 20)
-        return timed_ms(lambda: session.upload(data, "blob"), 2)
 
     def tracker_cpu(self) -> float:
         before_s = cpu_s(self._tracker)
@@ -144,13 +151,17 @@ LIKE_FOR_LIKE = (
 def compare(figures: Sequence[tuple], runtime_only: tuple[bool, bool], setting: str = "") -> None:
     with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
         stacks = Stack(daemons, True, runtime_only[0]), Stack(daemons, False, runtime_only[1])
-        for figure, name, unit, goal, rounds in figures:
-            # In turns, so that the machine's moods reach both alike.
-            samples = [[figure(stack) for stack in stacks] for _ in range(rounds)]
-            stock, ours = map(statistics.median, zip(*samples, strict=True))
-            verdict = f"{goal or ''}" + (", missed" if goal and ours > goal * stock else "")
-            row = f"{stock:.3g} {unit}", f"{ours:.3g} {unit}", f"{ours / stock:.3f}", verdict
-            print(f"| {name}{setting} |", " | ".join(row), "|", flush=True)
+        print_rows(figures, stacks, setting)
+
+
+def print_rows(figures: Sequence[tuple], pair: Sequence[Client], setting: str) -> None:
+    for figure, name, unit, goal, rounds in figures:
+        # In turns, so that the machine's moods reach both alike.
+        samples = [[figure(one) for one in pair] for _ in range(rounds)]
+        stock, ours = map(statistics.median, zip(*samples, strict=True))
+        verdict = f"{goal or ''}" + (", missed" if goal and ours > goal * stock else "")
+        row = f"{stock:.3g} {unit}", f"{ours:.3g} {unit}", f"{ours / stock:.3f}", verdict
+        print(f"| {name}{setting} |", " | ".join(row), "|", flush=True)
 
 
 def main() -> None:

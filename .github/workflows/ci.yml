@@ -23,7 +23,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Permit user namespaces and ptrace, which Ubuntu restricts
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
-      - run: sudo apt-get update && sudo apt-get install -y redis-server
+      - run: sudo apt-get update && sudo apt-get install -y redis-server openssh-server mksh toybox busybox
       - run: make lint
       - run: make test
         env:
@@ -60,10 +60,11 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12", "3.13"]
-        target: [rpcstack, sim]
+        target: [rpcstack, sim, sim-gateway]
         include:
           - { python: "3.12", target: tvm }
           - { python: "3.13", target: rpcstack-tvm }
+          - { python: "3.11", target: gateway-tvm }
           - { python: "3.11", target: grpc }
           - { python: "3.12", target: gunicorn }
           - { python: "3.13", target: gunicorn-threads }

@@ -17,6 +17,8 @@ jobs:
       matrix:
         include:
           - { name: explore, command: explore --schedules 5000 }
+          - { name: explore-gateway, command: explore --schedules 5000 --target sim-gateway }
+          - { name: soak-gateway, command: soak --hours 8 --devices 8 --target sim-gateway }
           - { name: soak-sim, command: soak --hours 8 --devices 8 }
           - { name: soak-real, command: soak --hours 0.34 --devices 8 --target rpcstack }
     steps:

@@ -74,7 +74,7 @@ class BoardServerKilled(_BoardFault, frozen=True):
 
 
 class Wedge(_BoardFault, frozen=True):
-    """It lasts until the gateway applies the cure, or has failed to in time.
+    """Healing does not undo it: the gateway must apply the cure.
 
     Until a reboot, every job sticks where SIGKILL cannot end it. Until a power cycle, the whole
     board is frozen.
@@ -98,11 +98,6 @@ class Wedge(_BoardFault, frozen=True):
             board.stop("board")
         scene.fired(init, f"it wedged boot {board.boots}")
         await scene.hold()
-        if init:
-            with trio.move_on_after(scene.limits.recover_s):
+        with trio.move_on_after(scene.limits.recover_s):  # After that it excuses nothing.
+            if init:
                 await init.ended.wait()
-                return
-            board.state.is_wedged = False
-            for process in init.tree():
-                process.resume(WEDGED)
-                process.resume("board")

@@ -53,7 +53,9 @@ for name in "hang.so", "crash.so", "good.so":
     assert lines[4:] == ["ok", "ok"]
     gateway.until_idle("pi")
     shown = command("rpcstack", "query", f"--tracker={gateway.tracker.address}").stdout.splitlines()
-    assert shown[4].split() == "name server-address key state restarts reboots last failure".split()
+    assert (
+        " ".join(shown[4].split()) == "name server-address key state restarts reboots last failure"
+    )
     assert shown[6].split()[:4] == ["pi", str(gateway.daemon.address), "server:board", "idle"]
     assert "crashed or exited" in shown[6]
 

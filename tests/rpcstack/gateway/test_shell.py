@@ -108,7 +108,8 @@ async def test_a_work_folder_is_emptied_whatever_is_in_it(tmp_path):
     (tmp_path / "kept").mkdir()
     (tmp_path / "kept/model").touch()
     litter = (
-        f"os.symlink('{tmp_path}/kept', 'link'); os.symlink('none', '..broken'); open('-rf\\n', 'w')\n"
+        f"os.symlink('{tmp_path}/kept', 'link'); os.symlink('none', '..broken')\n"
+        "open('-rf\\n', 'w')\n"
         "os.makedirs('locked/in'); os.chmod('locked', 0)\n"
         "for _ in range(1200): os.mkdir('out'); os.chdir('out')"
     )
