@@ -1,6 +1,7 @@
 """Real trackers and servers on loopback, started by hand as an operator would."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -156,10 +157,19 @@ class Daemons(ExitStack):
         return server
 
 
+def skip(reason):
+    (pytest.fail if os.environ.get("TESTS_MAY_NOT_SKIP") else pytest.skip)(reason)
+
+
 def skip_unless(is_permitted, what):
     if not is_permitted:
-        end = pytest.fail if os.environ.get("TESTS_MAY_NOT_SKIP") else pytest.skip
-        end(f"{what} are not permitted here")
+        skip(f"{what} are not permitted here")
+
+
+def need_programs(*names):
+    for name in names:
+        if not shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
+            skip(f"{name} is not installed")
 
 
 def need_namespaces(*command):

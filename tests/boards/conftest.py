@@ -6,12 +6,13 @@ import sys
 import pytest
 
 from tests.boards.board import LAB, is_in_a_lab
-from tests.daemons import need_namespaces
+from tests.daemons import need_namespaces, need_programs
 
 
 def pytest_pyfunc_call(pyfuncitem):
     if is_in_a_lab():
         return None
+    need_programs("ip", "ssh", "sshd")
     need_namespaces(*LAB, "true")
     temporary = pyfuncitem.funcargs["tmp_path"] / "lab"
     flags = "-q", "-p", "no:cacheprovider", "-rs", f"--basetemp={temporary}"

@@ -1,7 +1,6 @@
 """The shell on a device, with Debian's tools, with Android's, and with BusyBox."""
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager, closing
@@ -16,7 +15,7 @@ from rpcstack.host.board import BadSetUp, BoardError, Location
 from rpcstack.host.linux import LinuxHost
 from rpcstack.server.settings import ServerSettings
 from tests.boards.board import poor_tools
-from tests.daemons import is_alive, skip_unless, until
+from tests.daemons import is_alive, need_programs, until
 
 TOOLS = {"Debian": None, "Android": ("mksh", "toybox"), "BusyBox": ("busybox", "busybox")}
 SETTINGS = ServerSettings(heartbeat_s=0.3)
@@ -25,8 +24,7 @@ SETTINGS = ServerSettings(heartbeat_s=0.3)
 @pytest.fixture(params=TOOLS, autouse=True)
 def tools(request, tmp_path, monkeypatch):
     if programs := TOOLS[request.param]:
-        if not all(map(shutil.which, programs)):
-            skip_unless(False, f"tests without {' and '.join(programs)}")
+        need_programs(*programs)
         monkeypatch.setenv("PATH", str(poor_tools(tmp_path / "bin", *programs)))
 
 
