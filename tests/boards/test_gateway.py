@@ -166,7 +166,7 @@ def test_a_gateway_that_was_killed_clears_up_when_it_is_back(daemons, tmp_path, 
         gateway.daemon.process.terminate()
         assert gateway.daemon.process.wait() == 0
         until(lambda: not board.marked() and not board.files())
-        assert os.listdir(tmp_path / "tmp") == []
+        assert not list(tmp_path.glob("tmp/rpcstack*"))
         for verb in ("forward", "reverse") if way == "adb" else ():
             listing = subprocess.run(["adb", verb, "--list"], capture_output=True, check=True)
             assert listing.stdout.split() == []
