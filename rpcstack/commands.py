@@ -21,12 +21,14 @@ def vet_placeholders(where: str, command: Sequence[str], known: Sequence[str]) -
         if "\0" in word:
             raise ValueError(f"{where} has a NUL character, which no program can be given")
         try:
-            names = [name for _, name, _, _ in string.Formatter().parse(word) if name is not None]
-            unknown = [name for name in names if name not in known]
-            if not unknown:
-                fill([word], **dict.fromkeys(known, ""))
-        except (ValueError, LookupError):
+            fields = [field for _, *field in string.Formatter().parse(word) if field[0] is not None]
+        except ValueError:
             raise ValueError(f"{where} has a lone brace in {word!r}; write it twice") from None
+        names = [
+            f"{name}{'!' * bool(conversion)}{conversion or ''}{':' * bool(spec)}{spec}"
+            for name, spec, conversion in fields
+        ]
+        unknown = [name for name in names if name not in known]
         if unknown:
             choices = ", ".join(f"{{{one}}}" for one in known)
             raise ValueError(

@@ -178,9 +178,10 @@ class ProcessesKilled(Trouble, frozen=True):
     """A gateway has killed what a job, or an earlier server, left on a device."""
 
     count: int
+    names: list[str]
 
     def __str__(self) -> str:
-        return f"killed {self.count} leftover process(es)"
+        return f"killed {self.count} leftover process(es): {', '.join(self.names)}"
 
 
 class DeviceOutput(Event, frozen=True):
@@ -190,6 +191,15 @@ class DeviceOutput(Event, frozen=True):
 
     def __str__(self) -> str:
         return f"| {self.text}"
+
+
+class SupervisorCrashed(Trouble, frozen=True):
+    """A defect of the gateway's own has taken one device out."""
+
+    traceback: str
+
+    def __str__(self) -> str:
+        return f"the gateway has failed, and will try this device again later: {self.traceback}"
 
 
 class DevicesReloaded(Event, frozen=True):
@@ -423,6 +433,7 @@ AnyEvent = (
     | DeviceRebooted
     | ProcessesKilled
     | DeviceOutput
+    | SupervisorCrashed
     | DevicesReloaded
     | ReloadRefused
     | Output

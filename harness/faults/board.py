@@ -74,7 +74,7 @@ class BoardServerKilled(_BoardFault, frozen=True):
 
 
 class Wedge(_BoardFault, frozen=True):
-    """Healing does not undo it: the gateway must apply the cure.
+    """Once it has caught a process, healing does not undo it: the gateway must apply the cure.
 
     Until a reboot, every job sticks where SIGKILL cannot end it. Until a power cycle, the whole
     board is frozen.
@@ -96,8 +96,11 @@ class Wedge(_BoardFault, frozen=True):
                 worker.stop(WEDGED)
         else:
             board.stop("board")
-        scene.fired(init, f"it wedged boot {board.boots}")
         await scene.hold()
-        with trio.move_on_after(scene.limits.recover_s):  # After that it excuses nothing.
-            if init:
+        stuck = [one for one in board.processes() if one.is_stopped_by(WEDGED, "board")]
+        if init and (stuck or not init.is_alive):
+            scene.fired(True, f"it needed a {self.until}")
+            with trio.move_on_after(scene.limits.recover_s):  # After that it excuses nothing.
                 await init.ended.wait()
+        elif init:
+            board.state.is_wedged = False

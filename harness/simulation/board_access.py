@@ -16,7 +16,15 @@ from harness.simulation.process import Process
 from harness.simulation.stock import serve_as_stock
 from harness.targets.link import BOTH
 from rpcstack.host import Listener
-from rpcstack.host.board import Board, BoardProcess, Outcome, Role, Unreachable
+from rpcstack.host.board import (
+    Board,
+    BoardProcess,
+    Outcome,
+    Processes,
+    ProcessFacts,
+    Role,
+    Unreachable,
+)
 from rpcstack.protocol.address import Address
 from rpcstack.tasks import background
 
@@ -96,6 +104,9 @@ class _SimConnection:
         self._board.state.folders.clear()
         self._board.state.folders[Path(self.work_dir)] = None
 
+    async def keep_present_files(self) -> None:
+        pass  # Its server makes none of its own.
+
     async def empty_work_dir(self) -> None:
         await self.ping()
         self._remove_folders(self.work_dir)
@@ -118,10 +129,10 @@ class _SimConnection:
 
     async def processes(
         self, role: Role | None, watched: Collection[BoardProcess] = ()
-    ) -> dict[BoardProcess, int]:
+    ) -> Processes:
         await self.ping()
         return {
-            BoardProcess(one.pid, born=one.pid): one.parent.pid
+            BoardProcess(one.pid, born=one.pid): ProcessFacts(one.parent.pid, "stock")
             for one in self._board.processes()
             if one.parent and (one.mark == (self, role) if role else not self._is_ours(one))
         }

@@ -16,7 +16,7 @@ from harness.simulation.job import BoardState, SimJob
 from harness.simulation.network import Network
 from harness.simulation.process import Process
 from harness.targets.link import Link
-from rpcstack.events import AnyEvent
+from rpcstack.events import AnyEvent, SupervisorCrashed
 from rpcstack.host import Connection, Host, Job, Listener, ServerProcess, Stream
 from rpcstack.host.board import BoardAccess, Location, OnOutput
 from rpcstack.protocol.address import Address
@@ -52,6 +52,8 @@ class SimHost:
     def log(self, event: AnyEvent, device: str | None = None) -> None:
         if self.process.is_alive:
             self.report(event)
+            if isinstance(event, SupervisorCrashed):
+                self.process.table.crashes.append(event.traceback)
 
     @asynccontextmanager
     async def work_folder(self) -> AsyncIterator[Path]:

@@ -177,7 +177,7 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
 
     def _vet_as_a_device(self, server: ServerTable, folder: Path) -> None:
         try:
-            Device("a", "a", ("a",), server.ssh, server.adb, environment=self.environment)
+            Device("a", "a", ("a",), server.ssh, server.adb, environment=dict(self.environment))
         except ValueError as error:
             raise ValueError(f"[server]: {error}") from None
         if server.has_shell:

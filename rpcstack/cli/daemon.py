@@ -24,13 +24,15 @@ def cidr(text: str) -> str:
     return str(ipaddress.ip_network(text, strict=False))
 
 
-def daemon_options(port: int) -> Decorator:
+def daemon_options(
+    port: int, usual_end: str = "9199, or just --port if that is higher"
+) -> Decorator:
     options = [
         click.option("--port", type=PORT, default=port, help="The first port to try."),
         click.option(
             "--port-end",
             type=click.IntRange(2, 65536),
-            help="Try ports below this one.  [default: 9199, or just --port if that is higher]",
+            help=f"Try ports below this one.  [default: {usual_end}]",
         ),
         click.option(
             "--allow", type=cidr, multiple=True, help="Admit only this network. Repeatable."

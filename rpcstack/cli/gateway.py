@@ -21,6 +21,8 @@ from rpcstack.host.linux import LinuxHost
 from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background, together
 
+_PORTS = 109  # As many as a server tries by default.
+
 
 @click.command(context_settings={"show_default": True})
 @click.argument("file", type=click.Path(path_type=Path))
@@ -29,7 +31,7 @@ from rpcstack.tasks import background, together
 @click.option(
     "--host", help="The address to listen on.  [default: the one that reaches the tracker]"
 )
-@daemon.daemon_options(ServerSettings().port)
+@daemon.daemon_options(ServerSettings().port, usual_end=f"{_PORTS} above --port")
 @click.option("--custom-addr", help="The address that the tracker gives to clients.")
 @daemon.time_option("--max-session", "max_session_s", "End any session after this long.")
 @daemon.time_option("--grace", "grace_s", "How soon after its deadline a job is to be dead.")
@@ -43,6 +45,7 @@ def gateway(
 
     Whoever gets a session runs code on a device. SIGHUP reads FILE again.
     """
+    port_end = port_end or min(options["port"] + _PORTS, 65536)
     settings = ServerSettings(port_end=daemon.end_of_ports(options["port"], port_end), **options)
     try:
         devices = _read(file, settings)

@@ -11,27 +11,28 @@ import trio
 from rpcstack.client import Patience, RpcError, Session
 from rpcstack.client.session import shake_hands
 from rpcstack.events import ProcessesKilled
-from rpcstack.gateway.commands import DeviceCommands
 from rpcstack.gateway.deadlines import answer_within
+from rpcstack.gateway.device_commands import DeviceCommands
 from rpcstack.gateway.devices import Device
-from rpcstack.gateway.family import Family
+from rpcstack.gateway.job_finder import JobFinder
 from rpcstack.gateway.offers import Offers
-from rpcstack.gateway.sweeper import Processes, Sweeper
+from rpcstack.gateway.sweeper import Sweeper
 from rpcstack.host import Connection, Host
-from rpcstack.host.board import BadSetUp, Board, BoardError
+from rpcstack.host.board import BadSetUp, Board, BoardError, Processes
 from rpcstack.protocol import limits, packets
 from rpcstack.protocol.tracker import Grant
 from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background
 
 _LONGEST_UNSEEN_S = 30
+_STARVED_S = 60  # A good job may leave a small device no time for its shell.
 
 
 class DeviceServer:
     """Opens sessions on a stock server, and clears up after each. A BoardError ends it."""
 
     encoding: packets.Encoding  # Its clients must speak the same.
-    _family: Family
+    _finder: JobFinder
 
     def __init__(
         self, host: Host, settings: ServerSettings, device: Device, board: Board, sweeper: Sweeper
@@ -56,20 +57,21 @@ class DeviceServer:
             ):
                 await self._await_first_offer()
                 before = await self._processes()
-                during = await self._try_a_session()
-                self._family = Family(before, during, await self._processes())
+                self.encoding, during = await self._try_a_session()
+                self._finder = JobFinder(before, during, await self._processes())
                 if not before and not self._device.stop:
                     raise BadSetUp(
                         "its server cannot be seen, as when sudo or a container clears the "
                         "environment; give the device a stop command"
                     )
-                await self._empty_work_dir()
+                with answer_within(self._settings.reach_s):
+                    await self._board.keep_present_files()  # They are the server's own.
                 yield
 
     async def open_session(self, limit_s: float) -> Connection:
         """The server gets a limit too, which holds when the link is down."""
         # A server without workers would end its own process, which has crashed some phones.
-        limit_s += 0 if self._family.has_workers else self._settings.silence_s
+        limit_s += 0 if self._finder.has_workers else self._settings.silence_s
         limit_s = min(limit_s, limits.SESSION_S)  # Given none, the Java server would take 300 s.
         with _as_board_error():
             return await shake_hands(
@@ -88,10 +90,10 @@ class DeviceServer:
         """A job's daemon may hold the session open. Looking disturbs timings, so it is rare."""
         while True:
             await trio.sleep(min(limit_s / 2, _LONGEST_UNSEEN_S))
-            with answer_within(self._settings.start_s):
-                if not self._family.has_workers:
+            with answer_within(_STARVED_S):
+                if not self._finder.has_workers:
                     await self._board.ping()
-                elif not self._family.workers(await self._board.processes("server")):
+                elif not self._finder.workers(await self._board.processes("server")):
                     return
 
     async def is_stalled(self) -> bool:
@@ -102,20 +104,21 @@ class DeviceServer:
 
     async def clear_up(self, *, is_orderly: bool) -> None:
         """Return once it has answered again, and nothing is left of its last job."""
-        settings, offers, family = self._settings, self._offers, self._family
+        settings, offers, finder = self._settings, self._offers, self._finder
         with trio.move_on_after(settings.silence_s if is_orderly else settings.grace_s / 4):
             await offers.until_offered()
-        spare = family.ready_server if offers.is_offered else family.server
+        spare = finder.ready_server if offers.is_offered else finder.server
         killed = await self._sweeper.sweep(self._board, "server", spare)
         self._note_kills(killed)
-        if family.has_workers:
+        if finder.has_workers:
             with trio.move_on_after(settings.silence_s):
                 await offers.until_offered_or_gone()
         if not offers.is_offered:
             raise BoardError("its server did not register again")
-        if killed:
+        with answer_within(settings.start_s):
+            await self._board.empty_work_dir()
+        if killed or not is_orderly:
             await self._try_a_session()
-        await self._empty_work_dir()
 
     async def _await_first_offer(self) -> None:
         with trio.move_on_after(start_s := self._settings.start_s):
@@ -125,8 +128,8 @@ class DeviceServer:
             raise BoardError(problem)
         raise BadSetUp(f"{problem}; put {{tracker}} in its command, or give its tracker_port")
 
-    async def _try_a_session(self) -> Processes:
-        """Return the processes that there were during it."""
+    async def _try_a_session(self) -> tuple[packets.Encoding, Processes]:
+        """Return how the server spoke, and the processes that there were during it."""
         reach_s = self._settings.reach_s
         patience = Patience(reply_s=reach_s, grace_s=0)
         with _as_board_error():
@@ -134,11 +137,10 @@ class DeviceServer:
                 self._host, await self._take(), math.ceil(reach_s), patience
             )
         with session:
-            self.encoding = session.encoding
             during = await self._processes()
         with trio.move_on_after(reach_s):
             await self._offers.until_offered()
-            return during
+            return session.encoding, during
         raise BoardError("its server did not register again after a session with no job")
 
     async def _take(self) -> Grant:
@@ -153,13 +155,9 @@ class DeviceServer:
         with answer_within(self._settings.reach_s):
             return await self._board.processes("server")
 
-    async def _empty_work_dir(self) -> None:
-        with answer_within(self._settings.start_s):
-            await self._board.empty_work_dir()
-
-    def _note_kills(self, count: int) -> None:
-        if count:
-            self._host.log(ProcessesKilled(count), self._device.name)
+    def _note_kills(self, names: list[str]) -> None:
+        if names:
+            self._host.log(ProcessesKilled(len(names), sorted(set(names))[:10]), self._device.name)
 
 
 @contextmanager

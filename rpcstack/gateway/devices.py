@@ -40,7 +40,7 @@ class Device(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     health: tuple[str, ...] = ()
     reboot: tuple[str, ...] = ()
     power_cycle: tuple[str, ...] = ()
-    environment: dict[str, str] = {}
+    environment: dict[str, str | int] = {}
     port: Port | None = None
     tracker_port: Port | None = None
     temp_dir: str | None = None
@@ -69,7 +69,9 @@ class Device(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
                 f"and a key {limits.KEY_BYTES} bytes"
             )
         for name, value in self.environment.items():
-            if not re.fullmatch(r"(?!RPCSTACK_MARK$)[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
+            if not re.fullmatch(r"(?!RPCSTACK_MARK$)[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in str(
+                value
+            ):
                 raise ValueError(f"its environment cannot set {name!r}")
         for field, known in _PLACEHOLDERS.items():
             command = getattr(self, field)
@@ -78,7 +80,8 @@ class Device(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
                 raise ValueError(f"its {field} does not begin with a program")
 
     def location(self, folder: Path) -> Location:
-        return Location(self.name, self.ssh, self.adb, self.temp_dir, self.environment, str(folder))
+        variables = {name: str(value) for name, value in self.environment.items()}
+        return Location(self.name, self.ssh, self.adb, self.temp_dir, variables, str(folder))
 
 
 class _DeviceFile(Struct, forbid_unknown_fields=True):
@@ -97,6 +100,8 @@ def read_devices(path: Path) -> list[Device]:
             raise ValueError(f"it must begin with the line format = {FORMAT}")
         if found != FORMAT:
             raise ValueError(f"it has format {found}, and this release reads format {FORMAT}")
+        if isinstance(fields.get("device"), dict):
+            raise ValueError("write [[device]], with two brackets")
         file = msgspec.convert(fields, _DeviceFile)
         devices = [_convert(file.defaults | table, n) for n, table in enumerate(file.device, 1)]
         _vet_together(devices)

@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 from rpcstack.gateway.devices import Device
-from rpcstack.host.board import BadSetUp, Unreachable
+from rpcstack.host.board import BadSetUp, BoardError, Unreachable
 from rpcstack.server.backoff import longer_backoff
 
 Remedy = Literal["restarting", "unreachable", "rebooting", "power-cycling", "quarantined"]
@@ -31,24 +31,44 @@ class Ladder:
     def reset(self) -> None:
         """The device has been of use, so its next failure starts at the bottom."""
         self._restarts = self._backoff = 0
-        self._lost_at = math.inf
+        self._lost_at, self._booted_at = math.inf, -math.inf
         self._tried_at: dict[Remedy, float] = {}
+        self._is_reboot_owed = False
+
+    def note_ready(self) -> None:
+        self._lost_at = math.inf
+
+    def note_new_boot(self, now: float) -> None:
+        self._booted_at = now
 
     def note_reboot(self, now: float) -> None:
         self._reboots_at = [*self._recent_reboots(now), now]
 
+    def note_unsent_reboot(self) -> None:
+        """It gets another turn once the device answers."""
+        self._is_reboot_owed = True
+
     def climb(self, device: Device, error: OSError, now: float) -> Step:
         pause_s, self._backoff = self._backoff * self._relaunch_s, longer_backoff(self._backoff)
+        short_pause_s = min(pause_s, self._relaunch_s)
         if isinstance(error, Unreachable):
             self._lost_at = min(self._lost_at, now)
             if now < self._lost_at + device.boot_s:  # It may be in the middle of booting.
-                return Step("unreachable", min(pause_s, self._relaunch_s))
+                return Step("unreachable", short_pause_s)
         else:
             self._lost_at = math.inf
+            if self._is_reboot_owed:
+                self._is_reboot_owed = False
+                self._tried_at.pop("rebooting", None)
+            # No reboot mends these. An error of another kind is this machine's.
+            if isinstance(error, BadSetUp) or not isinstance(error, BoardError):
+                return Step("quarantined", pause_s)
+            if now < self._booted_at + device.boot_s:  # adbd answers long before an app can start.
+                return Step("restarting", short_pause_s)
             self._restarts += 1
             if self._restarts <= _RESTARTS_FOR_A_RUNG:
                 return Step("restarting", pause_s)
-        if not isinstance(error, BadSetUp) and (remedy := self._next_rung(device, now)):
+        if remedy := self._next_rung(device, now):
             self._tried_at[remedy] = now
             self._restarts = self._backoff = 0
             return Step(remedy)

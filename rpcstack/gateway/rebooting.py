@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import trio
 
-from rpcstack.gateway.commands import words
 from rpcstack.gateway.deadlines import connect
+from rpcstack.gateway.device_commands import words
 from rpcstack.gateway.devices import Device
 from rpcstack.host.board import BoardAccess, Outcome
 from rpcstack.server.settings import ServerSettings
@@ -31,7 +31,7 @@ async def send_reboot(device: Device, access: BoardAccess, settings: ServerSetti
 
 
 async def cycle_power(device: Device, access: BoardAccess, settings: ServerSettings) -> None:
-    with trio.move_on_after(settings.start_s):
+    with trio.move_on_after(settings.start_s, shield=True):  # Or the power might stay off.
         if (outcome := await access.run_here(words(device, device.power_cycle))).status:
             raise outcome.as_error("power_cycle")
         return

@@ -23,6 +23,7 @@ class Relay:
         self._client = client
         self._server: Connection | None = None
         self._requests, self._replies = PacketBoundaries(), PacketBoundaries()
+        self.has_replied = trio.Event()
         self._is_replying = False
         self._ending: Lost | None = None
         self._ended = trio.Event()
@@ -91,6 +92,7 @@ class Relay:
 
     async def _pass_replies(self, server: Connection) -> None:
         while data := await _receive(server):
+            self.has_replied.set()
             self._replies.feed(data)
             self._note_turn()
             self._is_replying = True

@@ -52,9 +52,21 @@ class Gateway:
         settings = structs.replace(self._settings, port=port if port < end else first)
         supervisor = Supervisor(self._host, settings, device, self._folder)
         self._supervisors[device.name] = supervisor
+        leaving = [other for other in self._supervisors.values() if not other.device]
 
         async def supervise() -> None:
+            for other in leaving:
+                if _may_be_renamed(other.last_device, device):
+                    await other.has_ended.wait()
             await supervisor.run(must_listen=must_listen)
+            supervisor.has_ended.set()
             del self._supervisors[device.name]
 
         nursery.start_soon(supervise)
+
+
+def _may_be_renamed(old: Device, new: Device) -> bool:
+    """Then the old one's session must meet neither the new one's `stop` nor its jobs."""
+    is_same_machine = (old.ssh, old.adb) == (new.ssh, new.adb)
+    is_same_server = (old.key, old.command) == (new.key, new.command)
+    return is_same_machine and bool(new.ssh or new.adb or new.stop or is_same_server)

@@ -7,6 +7,7 @@ import trio
 
 from rpcstack.events import SessionBegan
 from rpcstack.gateway.device_server import DeviceServer
+from rpcstack.gateway.ladder import Ladder
 from rpcstack.gateway.relay import Relay
 from rpcstack.gateway.status import Status
 from rpcstack.host import Host
@@ -20,8 +21,9 @@ from rpcstack.server.settings import ServerSettings
 from rpcstack.server.watchdog import Watchdog
 from rpcstack.tasks import background
 
+_HEARTBEATS_FOR_HEALTH = 15
 _WORKER_GONE = Lost("the job's process has crashed or exited")
-_DEVICE_GONE = Lost("the gateway has lost the device, or its server")
+_DEVICE_GONE = Lost("the gateway has stopped, or has lost the device or its server")
 
 
 class ServingLoop:
@@ -33,29 +35,23 @@ class ServingLoop:
         settings: ServerSettings,
         registration: Registration,
         status: Status,
+        ladder: Ladder,
         farewells: trio.Nursery,
     ) -> None:
         self._host = host
         self._settings = settings
         self._registration = registration
         self._status = status
+        self._ladder = ladder
         self._farewells = farewells  # Which outlasts a server, as a client that is told must.
 
     async def next_client(self, server: DeviceServer) -> AdmittedClient:
-        await self._await_health(server)
-        status, admitted = self._status, None
-        status.note_ready()
-        try:
-            async with background(server.watch_while_idle):
-                admitted = await self._registration.next_client(
-                    status.sessions, status.info.last_failure
-                )
-        except BaseException:
-            self._registration.withdraw()
-            if admitted:
-                admitted.connection.close()
-            raise
-        return admitted
+        while True:
+            await self._await_health(server)
+            self._status.note_ready()
+            self._ladder.note_ready()
+            if admitted := await self._offer(server):
+                return admitted
 
     async def serve(self, server: DeviceServer, admitted: AdmittedClient) -> None:
         limit_s, client = admitted.begin(self._settings), admitted.connection
@@ -78,14 +74,44 @@ class ServingLoop:
                 relay.leave_server()
             await server.clear_up(is_orderly=not failure)
         except BoardError as error:
-            raise type(error)(f"{failure}, and then {error}") if failure else error from None
+            raise type(error)(f"{failure}; then {error}") if failure else error from None
         finally:
             relay.leave_server()
+
+    async def _offer(self, server: DeviceServer) -> AdmittedClient | None:
+        """None means that the device has become unhealthy meanwhile."""
+
+        async def notice_ill_health() -> None:
+            while True:
+                await trio.sleep(_HEARTBEATS_FOR_HEALTH * self._settings.heartbeat_s)
+                if await server.commands.check_health():
+                    offering.cancel()
+
+        status, admitted = self._status, None
+        try:
+            with trio.CancelScope() as offering:
+                async with background(server.watch_while_idle, notice_ill_health):
+                    admitted = await self._registration.next_client(
+                        status.sessions, status.info.last_failure
+                    )
+                return admitted
+        except BaseException:
+            self._take_back(admitted)
+            raise
+        self._take_back(admitted)
+        return None
+
+    def _take_back(self, admitted: AdmittedClient | None) -> None:
+        self._registration.withdraw()
+        if admitted:
+            admitted.connection.close()
 
     async def _watch(
         self, server: DeviceServer, relay: Relay, admitted: AdmittedClient, limit_s: float
     ) -> Ending | None:
         async def notice_worker_ending() -> None:
+            await relay.has_replied.wait()
+            self._ladder.reset()  # A kernel that fells it now says nothing of its health.
             await server.until_worker_is_gone(limit_s)
             relay.end(_WORKER_GONE)
 
@@ -100,7 +126,9 @@ class ServingLoop:
     async def _await_health(self, server: DeviceServer) -> None:
         """A hot or flat phone needs time, and no reboot."""
         backoff = 0
-        while illness := await server.commands.find_illness():
+        while complaint := await server.commands.check_health():
             backoff = longer_backoff(backoff)
-            self._status.note_out(illness, "unhealthy", backoff * self._settings.heartbeat_s)
+            self._status.note_out(complaint, "unhealthy", backoff * self._settings.heartbeat_s)
+            await server.commands.clear_after_health()
             await trio.sleep(backoff * self._settings.heartbeat_s)
+        await server.commands.clear_after_health()

@@ -23,11 +23,13 @@ class Status:
     def note_new_settings(self) -> None:
         self._update(recovery="starting")
 
-    def note_boot(self, boot: str) -> None:
-        if self.boot not in (None, boot):
+    def note_boot(self, boot: str) -> bool:
+        """Return whether the device has rebooted since it was last seen."""
+        if is_new := self.boot not in (None, boot):
             self._host.log(DeviceRebooted(), self.info.name)
             self._update(reboots=(self.info.reboots or 0) + 1)
         self.boot = boot
+        return is_new
 
     def note_start(self) -> None:
         self._update(restarts=(self.info.restarts or 0) + self._has_started)

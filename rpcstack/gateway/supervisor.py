@@ -1,5 +1,6 @@
 """Keeping one device in service: start its server, serve, and climb the ladder when that fails."""
 
+import traceback
 from contextlib import closing
 from pathlib import Path
 from typing import NoReturn
@@ -7,7 +8,7 @@ from typing import NoReturn
 import trio
 from msgspec import structs
 
-from rpcstack.events import DeviceOutput
+from rpcstack.events import DeviceOutput, SupervisorCrashed
 from rpcstack.gateway.deadlines import connect
 from rpcstack.gateway.device_server import DeviceServer
 from rpcstack.gateway.devices import Device
@@ -17,7 +18,7 @@ from rpcstack.gateway.serving import ServingLoop
 from rpcstack.gateway.status import Status
 from rpcstack.gateway.sweeper import Sweeper
 from rpcstack.host import CannotStart, Host
-from rpcstack.host.board import BoardAccess
+from rpcstack.host.board import BoardAccess, Unreachable
 from rpcstack.host.network import reason
 from rpcstack.server.backoff import LONGEST_BACKOFF
 from rpcstack.server.registration import Registration
@@ -30,6 +31,8 @@ class Supervisor:
 
     def __init__(self, host: Host, settings: ServerSettings, device: Device, folder: Path) -> None:
         self.device: Device | None = device  # None once it has left the file.
+        self.last_device = device
+        self.has_ended = trio.Event()
         self.settings = structs.replace(settings, name=device.name)
         self._host = host
         self._folder = folder
@@ -49,6 +52,7 @@ class Supervisor:
         """Until the device leaves the file. `must_listen`: raise CannotStart if it gets no port."""
         while device := self.device:
             self._ladder.reset()
+            self.last_device = device
             with trio.CancelScope() as self._running:
                 try:
                     await self._supervise(device)
@@ -56,7 +60,9 @@ class Supervisor:
                     if must_listen and not self._has_listened:
                         raise
                     self._status.note_out(str(error), "quarantined")
-                    await trio.sleep(LONGEST_BACKOFF * self.settings.relaunch_s)
+                except Exception:  # The other devices must go on.
+                    self._host.log(SupervisorCrashed(traceback.format_exc()), device.name)
+                await trio.sleep(LONGEST_BACKOFF * self.settings.relaunch_s)
 
     async def _supervise(self, device: Device) -> NoReturn:
         host, status = self._host, self._status
@@ -70,7 +76,7 @@ class Supervisor:
         with closing(access):
             async with background() as nursery:
                 await registration.open(nursery)
-                loop = ServingLoop(host, settings, registration, status, nursery)
+                loop = ServingLoop(host, settings, registration, status, self._ladder, nursery)
                 while True:
                     try:
                         await self._serve(device, access, loop)
@@ -83,13 +89,13 @@ class Supervisor:
     async def _serve(self, device: Device, access: BoardAccess, loop: ServingLoop) -> None:
         """With one server, until it fails."""
         async with connect(access, self.settings) as board:
-            self._status.note_boot(board.boot)
+            if self._status.note_boot(board.boot):
+                self._ladder.note_new_boot(trio.current_time())
             server = DeviceServer(self._host, self.settings, device, board, self._sweeper)
             async with server.started(), background(self._note_long_service):
                 self._status.note_start()
                 while True:
                     admitted = await loop.next_client(server)
-                    self._ladder.reset()  # A kernel that fells it says nothing of its health.
                     self._is_in_session = True
                     try:
                         await loop.serve(server, admitted)
@@ -118,6 +124,8 @@ class Supervisor:
                 return
         except OSError as failure:
             self._status.note_out(reason(failure), remedy)
+            if isinstance(failure, Unreachable):
+                self._ladder.note_unsent_reboot()
             return
         if device.ssh or device.adb:  # A local device's switch is an accelerator's.
             await await_new_boot(device, access, settings, boot)

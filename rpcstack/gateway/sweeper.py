@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection
 import trio
 
 from rpcstack.gateway.deadlines import answer_within
-from rpcstack.host.board import Board, BoardError, BoardProcess, Role
+from rpcstack.host.board import Board, BoardError, BoardProcess, Processes, Role
 from rpcstack.server.settings import ServerSettings
-
-Processes = dict[BoardProcess, int]  # Each with its parent's pid.
 
 
 class Sweeper:
@@ -24,11 +22,11 @@ class Sweeper:
         board: Board,
         role: Role | None,
         spare: Callable[[Processes], Collection[BoardProcess]] = lambda found: (),
-    ) -> int:
-        """Return how many it killed, once none is left but those that `spare` picks."""
+    ) -> list[str]:
+        """Return the names of the killed, once none is left but those that `spare` picks."""
         if board.boot != self._boot:
             self._boot, self._dying = board.boot, []
-        killed: set[BoardProcess] = set()
+        killed: dict[BoardProcess, str] = {}
         patience_s, pause_s = self._settings.silence_s, 0.002
         deadline = trio.current_time() + patience_s
         while True:
@@ -37,10 +35,13 @@ class Sweeper:
                 spared = spare(found)
                 self._dying = [one for one in found if one not in spared or one in self._dying]
                 if not self._dying:
-                    return len(killed)
+                    return list(killed.values())
                 if trio.current_time() > deadline and killed:
                     pids = ", ".join(str(one.pid) for one in self._dying[:5])
-                    raise BoardError(f"SIGKILL has not ended process {pids} in {patience_s:g} s")
+                    raise BoardError(
+                        f"process {pids} of a job has not ended in {patience_s:g} s: "
+                        "SIGKILL has no effect, or it has cleared its mark"
+                    )
                 await board.kill(self._dying)
-            killed.update(self._dying)
+            killed |= {one: found[one].name for one in self._dying}
             await trio.sleep(pause_s := min(2 * pause_s, patience_s / 10))

@@ -11,7 +11,7 @@ from rpcstack.protocol.endings import Exit
 OnOutput = Callable[[str], None]
 # What a command is run for. Its processes carry that in their mark, and pass it to their children.
 Role = Literal["server", "hook", "reboot"]
-_NOT_RUNNABLE = {126: "is not executable", 127: "was not found"}
+_NOT_RUNNABLE = {126: "is not executable", 127: "was not found, or a program that it needs"}
 
 
 class BoardError(OSError):
@@ -44,6 +44,17 @@ class BoardProcess(NamedTuple):
     born: int  # Tells it from a later process with the same pid.
 
 
+class ProcessFacts(NamedTuple):
+    """What else is known of a process. It may change."""
+
+    parent: int
+    name: str
+    is_shell: bool = False
+
+
+Processes = dict[BoardProcess, ProcessFacts]
+
+
 class Outcome(NamedTuple):
     """How a command ended."""
 
@@ -70,9 +81,12 @@ class Board(Protocol):
     async def ping(self) -> None: ...
 
     async def make_work_dir(self) -> None:
-        """Also remove those of earlier connections."""
+        """Unless it is there already. Also remove those of earlier connections."""
 
-    async def empty_work_dir(self) -> None: ...
+    async def keep_present_files(self) -> None: ...
+
+    async def empty_work_dir(self) -> None:
+        """Of all but the files that are kept."""
 
     async def run(self, command: Sequence[str], role: Role) -> Outcome:
         """In the work folder, if there is one. Cancelling this leaves the command running."""
@@ -81,14 +95,15 @@ class Board(Protocol):
 
     async def processes(
         self, role: Role | None, watched: Collection[BoardProcess] = ()
-    ) -> dict[BoardProcess, int]:
-        """The living with that role's mark, each with its parent's pid.
+    ) -> Processes:
+        """The living with that role's mark.
 
-        None stands for every role of earlier connections. The watched are listed even without a
-        mark, which cannot be read once a process has begun to die.
+        None stands for every role of earlier connections. A mark cannot be read once a process has
+        begun to exit, so the watched, and a role's children, are listed without one too.
         """
 
-    async def kill(self, processes: Collection[BoardProcess]) -> None: ...
+    async def kill(self, processes: Collection[BoardProcess]) -> None:
+        """Those of them that showed a mark when they were last listed."""
 
     async def listen(self, port: int | None) -> tuple[Listener, Address]:
         """Take connections that programs there make to an address of their own, and give that."""

@@ -116,7 +116,7 @@ def test_the_reboot_report(daemons, tmp_path, way):
         assert [one.outcome for one in trials] == ["ok"] * 40 + ["timeout"] + ["ok"] * 119
         assert [one.tries for one in trials] == [1] * 40 + [2] + [1] * 119
         assert (board.boots, gateway.until_idle("pi").reboots) == (3, 2)
-        assert "SIGKILL has not ended" in gateway.daemon.log
+        assert "SIGKILL has no effect" in gateway.daemon.log
         assert summary(gateway.tracker.address).queue("board").pending == 0
 
 

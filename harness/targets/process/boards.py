@@ -46,7 +46,7 @@ def replan(
         server.adb,
         stop=rewrite(server.restart, {"work_dir"}),
         reboot=rewrite(server.reboot if server.has_shell else None, set()),
-        environment=commands.file.environment,
+        environment=dict(commands.file.environment),
         temp_dir=server.far_folder if server.has_shell else None,
         boot_s=min(plan.command_s, 3600),
     )

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import trio
 
-from rpcstack.gateway.commands import DeviceCommands
 from rpcstack.gateway.deadlines import connect
+from rpcstack.gateway.device_commands import DeviceCommands
 from rpcstack.gateway.devices import Device, read_devices
 from rpcstack.gateway.rebooting import await_new_boot, send_reboot
 from rpcstack.gateway.sweeper import Sweeper

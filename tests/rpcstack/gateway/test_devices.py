@@ -12,7 +12,7 @@ BAD = {
     DEVICE: "format = 1",
     f"format = 2\n{DEVICE}": "format 2",
     "format = 1": "no \\[\\[device",
-    "format = 1\n[device]": "Expected `array`",
+    "format = 1\n[device]": "two brackets",
     GOOD + "[[device]": "line 6",
     GOOD + DEVICE: "2 devices have the name 'pi'",
     GOOD + 'reboot = ["reboot"]': "'pi': it has reboot but neither ssh nor adb",
@@ -26,7 +26,7 @@ BAD = {
     GOOD + 'health = "true"': "a list of words",
     GOOD + 'health = ["{port}"]': "health has the unknown placeholder {port}",
     GOOD + 'health = ["awk", "{"]': "lone brace",
-    GOOD + 'health = ["{name:d}"]': "brace",
+    GOOD + 'health = ["{name:{key}}"]': "unknown placeholder {name:{key}}",
     GOOD + 'health = ["a\\u0000"]': "NUL",
     GOOD + 'stop = [""]': "does not begin with a program",
     GOOD + "tracker_port = 70000": "tracker_port",
@@ -72,7 +72,7 @@ def test_a_file_as_notepad_saves_it(file):
     [
         (GOOD + 'reboot = ["true"]', ["--tracker=127.0.0.1:1"], "would be rebooted"),
         (GOOD, [], "--tracker is needed"),
-        (GOOD + DEVICE.replace("pi", "po"), ["--check", "--port=9198"], "raise --port-end"),
+        (GOOD + DEVICE.replace("pi", "po"), ["--check", "--port-end=9091"], "raise --port-end"),
     ],
 )
 def test_wrong_use_gets_one_line(file, text, flags, cause):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -14,7 +15,16 @@ import pytest
 from rpcstack.client import DeviceLost, SessionTimeout, WorkerCrashed
 from rpcstack.protocol.handshake import WRONG_KEY
 from tests.daemons import OLD_SERVER, call, command, is_alive, summary, until
-from tests.gateways import QUICK, STOCK, STOCK_SERVER, WHERE, Gateway, library, stick_in_a_driver
+from tests.gateways import (
+    QUICK,
+    STOCK,
+    STOCK_SERVER,
+    WHERE,
+    Gateway,
+    library,
+    stick_in_a_driver,
+    write_devices,
+)
 
 OURS = [sys.executable, "-m", "rpcstack", "server", "--runtime=python", *WHERE]
 
@@ -127,6 +137,11 @@ def test_an_unhealthy_device_waits_and_is_not_restarted(daemons, tmp_path):
 
     (tmp_path / "hot").unlink()
     assert gateway.run() == "ok"
+    gateway.until_idle("pi")
+    (tmp_path / "hot").touch()
+    gateway.until("pi", lambda one: one.recovery == "unhealthy")
+    assert summary(gateway.tracker.address).queue("board").free == 0
+    (tmp_path / "hot").unlink()
     assert (gateway.until_idle("pi").restarts, (tmp_path / "cycled").exists()) == (0, False)
 
 
@@ -178,7 +193,7 @@ def test_a_job_that_cannot_be_killed_keeps_its_device_out(daemons, tmp_path):
     finally:
         tracer.kill()
 
-    assert (type(error), "SIGKILL has not ended" in stuck.last_failure) == (SessionTimeout, True)
+    assert (type(error), "SIGKILL has no effect" in stuck.last_failure) == (SessionTimeout, True)
     assert gateway.run() == "ok"
 
 
@@ -217,3 +232,68 @@ def test_a_kernel_that_kills_its_process_group_costs_only_its_device_a_restart(d
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     assert isinstance(gateway.run("kill -9 0"), DeviceLost)
     assert gateway.run() == "ok"
+
+
+def test_stop_never_runs_among_the_users_files(tmp_path):
+    stop = ["sh", "-c", f"echo $PWD $TMPDIR {{work_dir}} >>{tmp_path}/folders"]
+    file = write_devices(tmp_path / "d.toml", {"name": "pi", "command": OURS, "stop": stop})
+    assert command("rpcstack", "gateway", file, "--check").returncode == 0
+    folders = (tmp_path / "folders").read_text().split()
+    assert (len(folders), len(set(folders))) == (6, 1)
+
+
+def test_a_server_that_keeps_a_socket_in_its_temporary_folder(daemons, tmp_path):
+    """As TVM's does under Python 3.14, where multiprocessing uses a fork server."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import multiprocessing; multiprocessing.set_start_method('forkserver')"
+    )
+    environment = STOCK["environment"] | {"PYTHONPATH": str(tmp_path)}
+    short = daemons.enter_context(tempfile.TemporaryDirectory())  # As a socket's name must be.
+    device = {"name": "pi", **STOCK, "environment": environment, "temp_dir": short}
+    gateway = Gateway(daemons, device)
+    assert [gateway.run(), gateway.run()] == ["ok", "ok"]
+    assert gateway.until_idle("pi").restarts == 0
+
+
+def test_sighup_lets_a_power_cycle_finish(daemons, tmp_path):
+    switch = ["sh", "-c", "touch off; until [ -e go ]; do sleep 0.1; done; touch on"]
+    gateway = Gateway(daemons, {"name": "pi", "command": ["false"], "power_cycle": switch})
+    until((tmp_path / "off").exists)
+    gateway.reload({"name": "pi", "command": OURS})
+    until(lambda: "changed pi" in gateway.daemon.log)
+    (tmp_path / "go").touch()
+    gateway.until_idle("pi")
+    assert (tmp_path / "on").exists()
+
+
+def test_a_renamed_app_finishes_its_session_before_it_is_stopped(daemons, tmp_path):
+    app = {"stop": ["sh", "-c", f"[ ! -e {tmp_path}/running ] || touch {tmp_path}/harm"], **STOCK}
+    gateway = Gateway(daemons, {"name": "old", **app})
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(gateway.run, f"touch {tmp_path}/running; sleep 3; rm {tmp_path}/running")
+        until((tmp_path / "running").exists)
+        gateway.reload({"name": "new", **app})
+        assert job.result() == "ok"
+    gateway.until_idle("new")
+    assert not (tmp_path / "harm").exists()
+
+
+def test_a_script_round_the_server_keeps_its_helpers_and_a_job_does_not(daemons):
+    script = '"$@" & while sleep 0.05; do :; done; exit 7'
+    gateway = Gateway(
+        daemons, {"name": "pi", **STOCK, "command": ["sh", "-c", script, "sh", *STOCK_SERVER]}
+    )
+    assert [gateway.run() for _ in range(5)] == ["ok"] * 5
+    assert "leftover" not in gateway.daemon.log
+
+    assert gateway.run("sleep 60 &") == "ok"
+    assert gateway.run() == "ok"
+    assert "killed 1 leftover process(es): sleep" in gateway.daemon.log
+    assert gateway.until_idle("pi").restarts == 0
+
+
+def test_a_kernel_that_prints_at_length_is_not_held_up(daemons):
+    """At the pace of the log, these lines would take hours."""
+    gateway = Gateway(daemons, {"name": "pi", **STOCK})
+    assert gateway.run("seq 10000000", limit_s=60) == "ok"
+    until(lambda: "lines were dropped" in gateway.daemon.log)

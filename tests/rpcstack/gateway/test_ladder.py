@@ -44,7 +44,7 @@ def test_nothing_reboots_unless_the_file_says_how():
 
 
 def test_no_reboot_for_what_no_reboot_mends():
-    assert remedies(climb(FULL, BadSetUp(), 86_400)) == ["restarting", "quarantined"]
+    assert remedies(climb(FULL, BadSetUp(), 86_400)) == ["quarantined"]
 
 
 def test_a_silent_device_gets_the_time_to_boot():
@@ -62,3 +62,32 @@ def test_reboots_are_rate_limited_even_if_each_helps_for_a_moment():
     times = [now for now, remedy, _ in steps if remedy in ("rebooting", "power-cycling")]
     assert len(times) > 50
     assert min(later - earlier for earlier, later in zip(times, times[6:], strict=False)) >= 3600
+
+
+def test_an_error_of_this_machine_reboots_nothing():
+    assert remedies(climb(FULL, OSError("no descriptors"), 86_400)) == ["quarantined"]
+
+
+def test_a_device_that_has_just_booted_gets_the_time_to_finish():
+    ladder = Ladder(relaunch_s=5)
+    ladder.note_new_boot(0)
+    seen = {now: ladder.climb(FULL, BoardError(), now).remedy for now in range(0, 140, 5)}
+    assert next(now for now, remedy in seen.items() if remedy != "restarting") == 135
+
+
+def test_a_reboot_that_could_not_be_sent_gets_another_turn():
+    ladder, device = Ladder(relaunch_s=5), structs.replace(FULL, power_cycle=())
+    silent = [ladder.climb(device, Unreachable(), now).remedy for now in (0, 130)]
+    ladder.note_unsent_reboot()
+    silent.append(ladder.climb(device, Unreachable(), 140).remedy)
+    wedged = [ladder.climb(device, BoardError(), now).remedy for now in range(200, 204)]
+
+    assert silent == ["unreachable", "rebooting", "quarantined"]
+    assert wedged == ["restarting"] * 3 + ["rebooting"]
+
+
+def test_two_outages_are_not_added_up():
+    ladder = Ladder(relaunch_s=5)
+    ladder.climb(FULL, Unreachable(), 0)
+    ladder.note_ready()
+    assert ladder.climb(FULL, Unreachable(), 130).remedy == "unreachable"

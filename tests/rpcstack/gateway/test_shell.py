@@ -70,8 +70,8 @@ async def test_only_marked_processes_are_killed(tmp_path):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
         async with connected(tmp_path) as board, connected(tmp_path, "other") as other:
             ours, theirs = await daemon(board), await daemon(other)
-            assert await Sweeper(SETTINGS).sweep(board, None) == 0
-            assert await Sweeper(SETTINGS).sweep(board, "server") == 1
+            assert len(await Sweeper(SETTINGS).sweep(board, None)) == 0
+            assert len(await Sweeper(SETTINGS).sweep(board, "server")) == 1
             assert (is_alive(ours), is_alive(theirs), stranger.poll()) == (False, True, None)
         stranger.communicate(b"\n")
 
@@ -95,7 +95,7 @@ async def test_a_later_connection_clears_what_an_earlier_one_could_not(tmp_path)
             await trio.sleep_forever()
     assert is_alive(left)
     async with connected(tmp_path) as board:
-        assert await Sweeper(SETTINGS).sweep(board, None) == 1
+        assert len(await Sweeper(SETTINGS).sweep(board, None)) == 1
         assert (is_alive(left), os.listdir(tmp_path / "a b")) == (
             False,
             [Path(board.work_dir).name],
@@ -121,6 +121,54 @@ async def test_a_work_folder_is_emptied_whatever_is_in_it(tmp_path):
         with pytest.raises(BoardError, match="cannot empty the work folder"):
             await board.empty_work_dir()
     assert (tmp_path / "kept/model").exists()
+
+
+async def test_the_servers_own_files_are_kept_and_a_jobs_among_them_are_not(tmp_path):
+    async with connected(tmp_path) as board:
+        await python(board, "os.makedirs('own/in'); open('own/in/socket', 'w'); open('.log', 'w')")
+        await board.keep_present_files()
+        litter = "os.makedirs('own/job/in'); open('own/in/job', 'w'); os.symlink('/', 'link')"
+        await python(board, litter)
+        await board.empty_work_dir()
+        left = {str(one.relative_to(board.work_dir)) for one in Path(board.work_dir).rglob("*")}
+    assert left == {"own", "own/in", "own/in/socket", ".log"}
+
+
+async def test_a_process_whose_main_thread_has_ended_is_found(tmp_path):
+    source = (
+        "import ctypes, threading\nif pid := os.fork(): print(pid)\nelse:\n"
+        "    threading.Thread(target=time.sleep, args=[60]).start()\n"
+        "    ctypes.CDLL(None).pthread_exit(None)"
+    )
+    async with connected(tmp_path) as board:
+        pid = int(await python(board, source))
+        until(lambda: psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+        assert len(await Sweeper(SETTINGS).sweep(board, "server")) == 1
+        assert len(list(Path(f"/proc/{pid}").glob("task/*"))) <= 1
+
+
+async def test_a_child_without_the_mark_is_waited_for_and_never_signalled(tmp_path):
+    source = (
+        "import subprocess\nif not os.fork():\n"
+        "    child = subprocess.Popen(['/bin/sleep', '60'], env={})\n"
+        f"    print(child.pid, file=open('{tmp_path}/pid', 'w'), flush=True); time.sleep(60)"
+    )
+    async with connected(tmp_path) as board:
+        await python(board, source)
+        note = tmp_path / "pid"
+        child = psutil.Process(int(until(lambda: note.exists() and note.read_text())))
+        with pytest.raises(BoardError, match=f"process {child.pid} "):
+            await Sweeper(SETTINGS).sweep(board, "server")
+        assert is_alive(child)
+        child.kill()
+
+
+async def test_a_slow_stop_runs_to_its_end_and_then_the_rest_is_cleared(tmp_path):
+    async with connected(tmp_path) as board:
+        left = await daemon(board)
+        await board.run_at_the_end(["sh", "-c", f"sleep 4; : >{tmp_path}/stopped"])
+    until(lambda: not is_alive(left))
+    assert ((tmp_path / "stopped").exists(), os.listdir(tmp_path / "a b")) == (True, [])
 
 
 async def test_a_device_has_one_owner(tmp_path):

@@ -25,6 +25,7 @@ from rpcstack.host.linux.boards.ssh import Ssh
 from rpcstack.tasks import background
 
 _PARTING_S = 3
+_STOP_S = 10  # As in functions.sh.
 _LAST_WORDS_S = 0.2
 
 
@@ -51,23 +52,23 @@ class ShellAccess:
         self._claim = self._claim or self._make_claim()
         connection = secrets.token_hex(4)
         async with AsyncExitStack() as stack:
-            way = self._choose_transport()
-            stack.push_async_callback(_close, way)
+            route = self._choose_transport()
+            stack.push_async_callback(_close, route)
             mark = f"RPCSTACK_MARK={self._device}-{connection}-shell"
-            command = await way.command_line(f"env {mark} sh")
+            command = await route.command_line(f"env {mark} sh")
             process = await transport.start(command, self._location.folder, subprocess.PIPE)
             shell = Shell(process, connection, self._on_output)
-            has_answered = False
+            patience_s = 0
+            board = ShellBoard(shell, route)
             try:
-                async with background(shell.read, partial(_notice_end, process, shell, way)):
+                async with background(shell.read, partial(_notice_end, process, shell, route)):
                     functions = Path(__file__).with_name("functions.sh").read_text()
                     await shell.send(f"device={self._device} connection={connection}\n{functions}")
-                    board = ShellBoard(shell, way)
                     await board.greet(self._location)
-                    has_answered = True
+                    patience_s = _PARTING_S
                     yield board
             finally:
-                await _end(process, _PARTING_S if has_answered else 0)
+                await _end(process, patience_s + _STOP_S * board.has_stop)
 
     async def run_here(self, command: Sequence[str]) -> Outcome:
         status, output = await transport.run(command, self._location.folder)
@@ -98,10 +99,10 @@ class ShellAccess:
         return Adb(location.adb, self._private) if location.adb else Local()
 
 
-async def _notice_end(process: trio.Process, shell: Shell, way: transport.Transport) -> NoReturn:
+async def _notice_end(process: trio.Process, shell: Shell, route: transport.Transport) -> NoReturn:
     await process.wait()
     await trio.sleep(_LAST_WORDS_S)
-    raise way.explain(shell.last_words())
+    raise route.explain(shell.last_words())
 
 
 async def _end(process: trio.Process, patience_s: float) -> None:
@@ -117,6 +118,6 @@ async def _end(process: trio.Process, patience_s: float) -> None:
         await process.wait()
 
 
-async def _close(way: transport.Transport) -> None:
+async def _close(route: transport.Transport) -> None:
     with trio.move_on_after(_PARTING_S, shield=True):
-        await way.close()
+        await route.close()

@@ -16,6 +16,7 @@ _REFUSALS = {
 class Adb:
     """One adb shell, and the forwards that go with it."""
 
+    is_local = False
     ports = transport.STOCK_PORTS
     temp_dirs = f"/data/local/tmp {transport.USUAL_TEMP_DIR}"
 

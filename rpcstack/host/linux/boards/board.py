@@ -3,9 +3,17 @@
 import shlex
 from collections.abc import Collection, Sequence
 
-from rpcstack.host.board import BadSetUp, BoardError, BoardProcess, Location, Outcome, Role
+from rpcstack.host.board import (
+    BadSetUp,
+    BoardError,
+    BoardProcess,
+    Location,
+    Outcome,
+    Processes,
+    ProcessFacts,
+    Role,
+)
 from rpcstack.host.linux import sockets
-from rpcstack.host.linux.boards.local import Local
 from rpcstack.host.linux.boards.shell import Shell
 from rpcstack.host.linux.boards.transport import LOOPBACK, Transport
 from rpcstack.host.streams import Listener
@@ -17,12 +25,14 @@ class ShellBoard:
 
     boot: str
     work_dir: str
+    has_stop = False
 
     def __init__(self, shell: Shell, transport: Transport) -> None:
         self.ports = transport.ports
         self._shell = shell
         self._transport = transport
         self._forwards: dict[int, int] = {}
+        self._marked: set[BoardProcess] = set()
 
     async def greet(self, location: Location) -> None:
         if variables := [f"{name}={value}" for name, value in location.environment.items()]:
@@ -45,6 +55,9 @@ class ShellBoard:
     async def make_work_dir(self) -> None:
         await self._must("make_work_dir", "cannot make a work folder")
 
+    async def keep_present_files(self) -> None:
+        await self._shell.call("keep_present_files")
+
     async def empty_work_dir(self) -> None:
         await self._must("empty_work_dir", "cannot empty the work folder")
 
@@ -55,26 +68,31 @@ class ShellBoard:
         return outcome._replace(status=-(outcome.status % 128)) if is_signal else outcome
 
     async def run_at_the_end(self, command: Sequence[str]) -> None:
-        await self._shell.send(f"at_the_end() {{ (become hook {shlex.join(command)}); }}")
+        self.has_stop = True
+        stop = shlex.join(command)
+        await self._shell.send(f"has_stop=yes; exec_stop() {{ exec_marked hook {stop}; }}")
 
     async def processes(
         self, role: Role | None, watched: Collection[BoardProcess] = ()
-    ) -> dict[BoardProcess, int]:
+    ) -> Processes:
         answer = await self._shell.call("processes", role or "", *(one.pid for one in watched))
-        found = {}
+        found, self._marked = {}, set()
         for line in answer.told:
             match line.split():
-                case why, pid, born, parent if (pid + born + parent).isdecimal():
+                case why, pid, born, parent, kind, name if (pid + born + parent).isdecimal():
                     process = BoardProcess(int(pid), int(born))
-                    if why == "marked" or process in watched:
-                        found[process] = int(parent)
+                    if why == "marked":
+                        self._marked.add(process)
+                    if why != "watched" or process in watched:
+                        found[process] = ProcessFacts(int(parent), name, kind == "shell")
         return found
 
     async def kill(self, processes: Collection[BoardProcess]) -> None:
-        await self._shell.call("kill_each", *(f"{one.pid}:{one.born}" for one in processes))
+        marked = (f"{one.pid}:{one.born}" for one in processes if one in self._marked)
+        await self._shell.call("kill_each", *marked)
 
     async def listen(self, port: int | None) -> tuple[Listener, Address]:
-        here = Address(LOOPBACK, port if port and isinstance(self._transport, Local) else 0)
+        here = Address(LOOPBACK, port if port and self._transport.is_local else 0)
         try:
             listener = await sockets.listen(here)
         except OSError as error:

@@ -1,5 +1,5 @@
 # What a gateway asks of a device. It is sent to a plain `sh`, followed by one call on each line.
-# Beside the shell, it needs only env, grep, find, mkdir, mv, chmod, rm and rmdir.
+# Beside the shell, it needs only env, grep, find, mkdir, mv, chmod, rm, rmdir and sleep.
 #
 # $device stays the same for a device, and $connection is new each time. Every process that is
 # started here has RPCSTACK_MARK=$device-$connection-ROLE in its environment.
@@ -8,6 +8,10 @@
 exec 2>&1
 home=$PWD
 work=
+kept=
+has_stop=
+newline='
+'
 
 # Android's shell has no printf of its own.
 tell() {
@@ -18,12 +22,26 @@ answer() {
   echo "$connection $1 done $2"
 }
 
-# Sets $found to the pids whose mark begins so.
+# Sets $found to the pids whose mark begins so, and $children to those of their children that show
+# no mark. A process shows none once it has begun to exit, though it may then stick in a driver.
 marked() {
-  found=
-  for file in $(grep -ls "RPCSTACK_MARK=$1" /proc/[0-9]*/environ); do
+  mark="RPCSTACK_MARK=$1" found=' ' children=
+  set -- -e '^State:.Z'
+  for file in $(grep -ls "$mark" /proc/[0-9]*/environ); do
     file=${file#/proc/}
-    found="$found ${file%/environ}"
+    found="$found${file%/environ} "
+    set -- "$@" -e "^PPid:.${file%/environ}\$"
+  done
+  for file in $(grep -ls "$@" /proc/[0-9]*/status); do
+    file=${file#/proc/}
+    pid=${file%/status}
+    case $found in *" $pid "*) continue ;; esac
+    is_alive "$pid" || continue
+    if grep -qs "$mark" "/proc/$pid"/task/*/environ; then # Only its main thread has ended.
+      found="$found$pid "
+    else
+      case $found in *" $parent "*) children="$children $pid" ;; esac
+    fi
   done
 }
 
@@ -59,8 +77,9 @@ greet() {
   read_stat /proc/1 # A container's reboot shows only in its first process.
   tell "$number" "$boot/$born"
   tell "$number" "$temp/rpcstack-$device-$connection"
-  marked "$device-$connection-shell"
-  case "$found " in *" $$ "*) answer "$number" 0 ;; *) answer "$number" 1 ;; esac
+  # Not `marked`, which a process that is stuck could block, and with it a reboot.
+  grep -qs "RPCSTACK_MARK=$device-$connection-shell" "/proc/$$/environ"
+  answer "$number" $?
 }
 
 is_empty() {
@@ -90,22 +109,49 @@ empty_here() {
   is_empty .
 }
 
+# Removes all that is in the folder but the paths in $kept. It fails at a mount point.
+empty_but_kept() {
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    [ -e "$entry" ] || [ -L "$entry" ] || continue
+    case $kept in *"$newline$entry$newline"*)
+      [ -L "$entry" ] || [ ! -d "$entry" ] || empty_but_kept "$entry" || return
+      continue
+      ;;
+    esac
+    if [ -L "$entry" ] || [ ! -d "$entry" ]; then
+      rm -f "$entry"
+    else
+      set -- "$1" "$entry"
+      ! grep -qsF " $2 " /proc/self/mounts && empty "$2" && rmdir "$2"
+    fi || return
+  done
+}
+
 make_work_dir() {
   for earlier in "$temp/rpcstack-$device"-*; do
-    [ -O "$earlier" ] && empty "$earlier" && rmdir "$earlier"
+    [ "$earlier" != "$work" ] && [ -O "$earlier" ] && empty "$earlier" && rmdir "$earlier"
   done
-  mkdir -p "$temp" && mkdir -m 700 "$temp/rpcstack-$device-$connection" &&
+  [ -n "$work" ] || { mkdir -p "$temp" && mkdir -m 700 "$temp/rpcstack-$device-$connection"; } &&
     work=$temp/rpcstack-$device-$connection
   answer "$1" $?
 }
 
+keep_present_files() {
+  is_empty "$work" || kept=$newline$(find "$work" -xdev -mindepth 1)$newline
+  answer "$1" 0
+}
+
 empty_work_dir() {
-  empty "$work"
+  if [ -n "$kept" ] && [ -d "$work" ] && [ ! -L "$work" ]; then
+    empty_but_kept "$work"
+  else
+    empty "$work"
+  fi
   answer "$1" $?
 }
 
 # ROLE PROGRAM ARGUMENT...: becomes that command. A relative path is taken from where sh began.
-become() {
+exec_marked() {
   RPCSTACK_MARK=$device-$connection-$1
   program=$2
   shift 2
@@ -123,9 +169,22 @@ run() {
   number=$1
   shift
   {
-    (become "$@")
+    (exec_marked "$@")
     answer "$number" $?
   } </dev/null &
+}
+
+# NUMBER WHY PID
+describe() {
+  is_alive "$3" || return
+  name=${stat#*\(}
+  name=${name%\)*}
+  case $name in '' | *[!A-Za-z0-9._-]*) name=unnamed ;; esac
+  kind=program
+  for shell in "/proc/$$/exe" /bin/sh /bin/bash; do
+    [ "/proc/$3/exe" -ef "$shell" ] && kind=shell
+  done
+  tell "$1" "$2 $3 $born $parent $kind $name"
 }
 
 # NUMBER ROLE PID...: with no role, all that earlier connections started.
@@ -135,18 +194,15 @@ processes() {
     marked "$device-$connection-$2"
   else
     marked "$device-"
-    all=$found found=
+    all=$found found= children=
     for pid in $all; do
       grep -qs "RPCSTACK_MARK=$device-$connection-" "/proc/$pid/environ" || found="$found $pid"
     done
   fi
   shift 2
-  for pid in $found; do
-    is_alive "$pid" && tell "$number" "marked $pid $born $parent"
-  done
-  for pid in "$@"; do
-    is_alive "$pid" && tell "$number" "watched $pid $born $parent"
-  done
+  for pid in $found; do describe "$number" marked "$pid"; done
+  for pid in $children; do describe "$number" child "$pid"; done
+  for pid in "$@"; do describe "$number" watched "$pid"; done
   answer "$number" 0
 }
 
@@ -164,26 +220,31 @@ ping() {
   answer "$1" 0
 }
 
-# The gateway defines these two again.
+# The gateway defines this again. If it sets $has_stop, it also defines exec_stop.
 set_environment() { :; }
-at_the_end() { :; }
 
 # The gateway has gone, or is done with this connection. If the link is down and this never
 # runs, the next connection finds what is left.
-leave() {
-  trap '' HUP TERM PIPE
+clean_up() {
+  trap : HUP TERM
   exec >/dev/null 2>&1
-  at_the_end
+  if [ -n "$has_stop" ]; then
+    exec_stop &
+    stop=$!
+    exec_marked hook sh -c 'sleep 10; kill -9 "$0"' "$stop" &
+    while kill -0 "$stop"; do wait "$stop"; done
+  fi
   for round in 1 2 3 4 5 6 7 8 9 10; do
-    marked "$device-$connection-server"
-    all=$found
     marked "$device-$connection-hook"
-    [ -n "$all$found" ] || break
-    kill -9 $all $found
+    all=$found
+    marked "$device-$connection-server"
+    set -- $all $found
+    [ $# -gt 0 ] || break
+    kill -9 "$@"
   done
   empty "$work" && rmdir "$work"
 }
 
-trap leave EXIT
+trap clean_up EXIT
 trap exit HUP TERM
 trap : PIPE

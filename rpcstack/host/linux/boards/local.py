@@ -10,6 +10,8 @@ from rpcstack.host.linux.boards.transport import free_port
 class Local:
     """Runs commands here, where ports need no forward."""
 
+    is_local = True
+
     def __init__(self) -> None:
         first = free_port()  # Away from the usual ones, which the gateway itself takes.
         self.ports = range(first, min(first + 100, 65535))

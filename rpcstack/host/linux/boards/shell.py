@@ -12,10 +12,11 @@ import trio
 
 from rpcstack.host.board import OnOutput, Outcome
 
+_READ_BYTES = 1 << 16
 _LINE_BYTES = 2000
 _LAST_LINES = 3
-# A kernel that prints without end must not take the time of other devices.
-_LINES_AT_ONCE, _LINES_PER_S = 200, 5000
+# More are dropped: to hold a kernel up would change its timing, and to log all, other devices'.
+_LINES_PER_S = 1000
 
 
 class Answer(NamedTuple):
@@ -40,13 +41,15 @@ class Shell:
         assert process.stdin
         assert process.stdout
         self._stdin, self._stdout = process.stdin, process.stdout
+        self._connection = connection.encode()
         # A server prints into the same stream, and may have left half a line before it.
         self._answer = re.compile(rf"{connection} (\d+) (?:more (.*)|done (\d+))$")
         self._on_output = on_output
         self._numbers = itertools.count()
         self._calls: dict[str, _Call] = {}
         self._sending = trio.Lock()
-        self._lines = 0
+        self._lines = self._dropped = 0
+        self._room, self._second_ends_at = 0, -math.inf
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
 
     def last_words(self, lines_before: int = 0) -> str:
@@ -73,23 +76,32 @@ class Shell:
     async def read(self) -> None:
         """Until the output ends."""
         rest = b""
-        while data := await self._stdout.receive_some(1 << 16):
-            *lines, rest = (rest[-2 * _LINE_BYTES :] + data).split(b"\n")
-            lines_before = self._lines
-            for line in filter(bytes.strip, lines):
-                self._hear(line.decode(errors="replace").rstrip(), lines_before)
-            if (printed := self._lines - lines_before) > _LINES_AT_ONCE:
-                self._on_output(f"({printed - _LINES_AT_ONCE} more lines)")
-            if printed > _LAST_LINES:
-                await trio.sleep(min(printed, _LINES_AT_ONCE) / _LINES_PER_S)
+        while data := await self._stdout.receive_some(_READ_BYTES):
+            text, _, rest = (rest[-2 * _LINE_BYTES :] + data).rpartition(b"\n")
+            if trio.current_time() >= self._second_ends_at:
+                self._begin_a_second()
+            *lines, surplus = (text + b"\n").split(b"\n", max(0, self._room))
+            self._room -= len(lines)
+            answers = re.findall(self._connection + rb" \d+ .*", surplus)
+            self._dropped += surplus.count(b"\n") - len(answers)
+            lines += answers
+            for line in lines:
+                self._hear(line.decode(errors="replace").rstrip())
+            if len(data) == _READ_BYTES:
+                await trio.sleep(0.001)  # An endless flood must not take a whole core.
 
-    def _hear(self, line: str, lines_before: int) -> None:
+    def _begin_a_second(self) -> None:
+        if self._dropped:
+            self._on_output(f"({self._dropped} lines were dropped)")
+        self._room, self._dropped = _LINES_PER_S, 0
+        self._second_ends_at = trio.current_time() + 1
+
+    def _hear(self, line: str) -> None:
         found = self._answer.search(line)
         if printed := line[: found.start() if found else None][:_LINE_BYTES]:
             self._lines += 1
             self._last_lines.append(printed.strip())
-            if self._lines - lines_before <= _LINES_AT_ONCE:
-                self._on_output(printed)
+            self._on_output(printed)
         if found and (call := self._calls.get(found[1])):
             if found[3]:
                 outcome = Outcome(int(found[3]), self.last_words(call.lines_before))

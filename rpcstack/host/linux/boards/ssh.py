@@ -21,6 +21,9 @@ _OPTIONS = (
 )
 _REFUSALS = {
     "Permission denied": "the device accepts no key of this user's; try ssh-copy-id",
+    "Too many authentication failures": "the device accepts none of the first keys that ssh tries",
+    "Bad owner or permissions": "ssh refuses its own configuration",
+    "bad configuration option": "ssh refuses its own configuration",
     "Host key verification failed": "the device's host key is unknown or has changed",
 }
 
@@ -28,6 +31,7 @@ _REFUSALS = {
 class Ssh:
     """One ssh connection, which carries the shell and every forward."""
 
+    is_local = False
     ports = transport.STOCK_PORTS
     temp_dirs = transport.USUAL_TEMP_DIR
 
@@ -67,8 +71,8 @@ class Ssh:
         master = "-F", os.devnull, "-S", self._control, "-O", "forward"
         outcome = await transport.run(["ssh", *master, *forward, "--", self._destination])
         if outcome.status:
-            raise BoardError(
-                "ssh cannot forward a port; it is taken, or the device's sshd forbids "
-                f"forwarding: {' '.join(outcome.last_words.split())}"
-            )
+            said = " ".join(outcome.last_words.split())
+            if not listens and "remote port forwarding failed" in said:
+                raise BadSetUp(f"the device's sshd forbids forwarding: {said}")
+            raise BoardError(f"ssh cannot forward port {listens}, which may be taken: {said}")
         return outcome.last_words

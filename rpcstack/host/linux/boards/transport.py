@@ -20,6 +20,7 @@ USUAL_TEMP_DIR = '"${TMPDIR:-/tmp}"'
 class Transport(Protocol):
     """One connection's way to a device."""
 
+    is_local: bool
     ports: range  # On which a server may listen there.
     temp_dirs: str  # Shell words. The first folder that exists is used.
 

@@ -30,16 +30,19 @@ class DeviceCommands:
         self._sweeper = sweeper
         self._settings = settings
 
-    async def clear(self) -> int:
-        """End all that earlier connections left, and return how many processes that took."""
+    async def clear(self) -> list[str]:
+        """End all that earlier connections left, and return the names of those processes."""
         device, board = self._device, self._board
+        with answer_within(self._settings.start_s):
+            await board.make_work_dir()
         if device.stop:  # Its status says little: many fail when there is nothing to stop.
             error = (await self._run_hook("stop", device.stop)).as_error("stop")
             if isinstance(error, BadSetUp):
                 raise error
         killed = await self._sweeper.sweep(board, None)
         with answer_within(self._settings.start_s):
-            await board.make_work_dir()
+            if killed:  # Until now, they could write into their folders again.
+                await board.make_work_dir()
             if device.stop:
                 await board.run_at_the_end(words(device, device.stop, work_dir=board.work_dir))
         return killed
@@ -60,9 +63,11 @@ class DeviceCommands:
         )
         outcome = await board.run(command, "server")
         if outcome.status or not (device.stop or await board.processes("server")):
-            raise outcome.as_error(f"its command {command[0]!r}")
+            is_shell_text = " " in command[0] or command[0].startswith("~")
+            hint = " (each word is a string of its own, and ~ means nothing)" * is_shell_text
+            raise outcome.as_error(f"its command {command[0]!r}{hint}")
 
-    async def find_illness(self) -> str | None:
+    async def check_health(self) -> str | None:
         """What `health` has against the device."""
         if not self._device.health:
             return None
@@ -71,6 +76,12 @@ class DeviceCommands:
         except _TookTooLong as error:
             return str(error)
         return str(outcome.as_error("health")) if outcome.status else None
+
+    async def clear_after_health(self) -> None:
+        if self._device.health:
+            await self._sweeper.sweep(self._board, "hook")
+            with answer_within(self._settings.start_s):
+                await self._board.empty_work_dir()
 
     async def _run_hook(self, field: str, command: Sequence[str]) -> Outcome:
         board, patience_s = self._board, self._settings.reach_s
