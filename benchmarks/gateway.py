@@ -21,16 +21,22 @@ def compare(daemons: Daemons, way: str) -> None:
         where = {} if way == "local" else stack.enter_context(Board(daemons.folder, way)).where
         direct = daemons.tracker("--silent", stock=True)
         daemons.server(direct, stock=True, env=STOCK["environment"])
-        behind = daemons.tracker("--silent", stock=True)
-        gateway = Gateway(daemons, {"name": "pi", **STOCK, **where}, flags=(), tracker=behind)
-        gateway.until_idle("pi")
-        trial_goal, upload_goal = (1.0, 1.15) if way == "local" else (None, None)
-        figures = (
-            (Client.trial, "one trial", "ms", trial_goal, ROUNDS),
-            (Client.upload, "a 32 MB upload", "ms", upload_goal, ROUNDS),
-            (Client.call, "one call inside a session", "ms", None, 1),
-        )
-        print_rows(figures, (Client(direct), Client(behind)), f", {way}")
+        for is_stock in False, True:
+            tracker = daemons.tracker("--silent", stock=is_stock)
+            gateway = Gateway(daemons, {"name": "pi", **STOCK, **where}, flags=(), tracker=tracker)
+            gateway.until_idle("pi")
+            figures = [(Client.trial, "one trial", "ms", None, ROUNDS)]
+            if not is_stock:
+                has_goals = way == "local"
+                figures = [
+                    (Client.trial, "one trial", "ms", has_goals and 1.0, ROUNDS),
+                    (Client.upload, "a 32 MB upload", "ms", has_goals and 1.15, ROUNDS),
+                    (Client.call, "one call inside a session", "ms", None, 1),
+                ]
+            setting = f", {way}" + ", on the stock tracker" * is_stock
+            print_rows(figures, (Client(direct), Client(tracker)), setting)
+            gateway.daemon.process.terminate()
+            gateway.daemon.process.wait()
 
 
 def weigh(daemons: Daemons) -> None:
