@@ -32,6 +32,7 @@ bench: .venv/.tvm
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.gateway
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.record
 	$(BIN)/python -m benchmarks.simulation
 
 matrix: .venv/.dev

@@ -50,6 +50,15 @@ class DeviceChanged(Event, frozen=True):
         return f"{self.device} {self.change}"
 
 
+class RecordTrouble(Trouble, frozen=True):
+    """The tracker's record is losing entries."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}; serving on, and dropping entries until that passes"
+
+
 class Registered(Event, frozen=True):
     """A server has joined its tracker."""
 
@@ -418,6 +427,7 @@ AnyEvent = (
     Listening
     | PeerRefused
     | DeviceChanged
+    | RecordTrouble
     | Registered
     | Disconnected
     | SessionBegan

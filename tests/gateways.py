@@ -19,7 +19,8 @@ STOCK_SERVER = [sys.executable, "-m", "tvm.exec.rpc_server", "--host=127.0.0.1",
 STOCK = {"command": STOCK_SERVER, "environment": {"TVM_USE_RUNTIME_LIB": "1"}}
 QUICK = "--heartbeat=0.5", "--relaunch-delay=0.2"
 
-# In a script, $PPID is the job's process. Both spellings of the symbol, for every release of TVM.
+# In a script, $PPID is the job's process, and `exit 99` makes that exit too.
+# It has both spellings of the symbol, for every release of TVM.
 JOB = """
 #include <signal.h>
 #include <stdlib.h>
@@ -28,7 +29,9 @@ int job(void) {
   signal(SIGTERM, SIG_IGN);
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   static const char script[] = {%s, 0};
-  return system(script) ? -1 : 0;
+  int status = system(script);
+  if (WEXITSTATUS(status) == 99) exit(3);
+  return status ? -1 : 0;
 }
 void *__TVMAPISetLastError;
 int __tvm_ffi_job(void) { return job(); }
@@ -53,6 +56,24 @@ def library(script):
         command = "cc", "-shared", "-fPIC", "-xc", "-", "-o", f"{folder}/job.so"
         subprocess.run(command, input=source, text=True, check=True)
         return Path(folder, "job.so").read_bytes()
+
+
+def run_job(tracker, script="true", key="board", limit_s=20):
+    """One session with no retry: "ok", or the client's error."""
+
+    async def run():
+        options = {"limit_s": limit_s, "give_up_s": 120, "priority": 9}
+        with Devices(LinuxHost(), tracker, key, **options) as devices:
+            session = await devices.open()
+        try:
+            with session:
+                await session.upload("job.so", library(script))
+                await session.call(await session.load_function("job.so", "job"))
+        except RpcError as error:
+            return error
+        return "ok"
+
+    return trio.run(run)
 
 
 def write_devices(path, *devices):
@@ -95,17 +116,4 @@ class Gateway:
         return self.until(name, lambda one: one.state == "idle" and not one.is_out)
 
     def run(self, script="true", key="board", limit_s=20):
-        """One session with no retry: "ok", or the client's error."""
-        return trio.run(self.run_async, script, key, limit_s)
-
-    async def run_async(self, script="true", key="board", limit_s=20):
-        address, options = self.tracker.address, {"give_up_s": 120, "priority": 9}
-        with Devices(LinuxHost(), address, key, limit_s=limit_s, **options) as devices:
-            session = await devices.open()
-        try:
-            with session:
-                await session.upload("job.so", library(script))
-                await session.call(await session.load_function("job.so", "job"))
-        except RpcError as error:
-            return error
-        return "ok"
+        return run_job(self.tracker.address, script, key, limit_s)

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import shlex
 from pathlib import Path
 
 import click
@@ -22,6 +21,7 @@ from harness.explore.plan import Plan
 from harness.faults import Fault
 from harness.report.terminal import printable
 from harness.results import Run
+from harness.runner.commands import pasteable
 from harness.runner.lookup import find_target
 from harness.simulation.target import SIMULATIONS, SimulationName
 
@@ -61,7 +61,9 @@ def explore(
         # Named by its content, so that it never replaces another failure.
         digest = hashlib.sha256(msgspec.json.encode(found.failure)).hexdigest()[:8]
         found.failure.write(path := folder / f"replay-{digest}.json")
-        result = structs.replace(result, command=shlex.join(["rpcharness", "replay", str(path)]))
+        result = structs.replace(
+            result, command=pasteable("rpcharness", ["replay", str(path.absolute())])
+        )
         click.echo("\nThe smallest failure found:")
         _tell(found.failure)
     run.results, run.finished = [result], True

@@ -1,6 +1,5 @@
 """How each command shows its progress, and ends."""
 
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from rich.progress import Progress
 from harness.report import publish, vet_folder
 from harness.report.terminal import explain
 from harness.results import Run
+from harness.runner.commands import anchored, pasteable
 
 
 def _vet(context: click.Context, option: click.Parameter, folder: Path) -> Path:
@@ -39,7 +39,7 @@ seed_option = click.option("--seed", type=int, default=0, help="Seeds all that i
 
 
 def this_command() -> str:
-    return shlex.join(["rpcharness", *sys.argv[1:]])
+    return pasteable("rpcharness", map(anchored, sys.argv[1:]))
 
 
 @contextmanager

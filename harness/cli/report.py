@@ -7,17 +7,19 @@ import click
 
 from harness.cli.output import report_option
 from harness.errors import WrongUse
-from harness.report import write_reports
+from harness.records import is_record, read_night
+from harness.report import write_night, write_reports
+from harness.report.changes import find_changes
 from harness.report.terminal import printable
-from harness.report.verdicts import find_regressions
 from harness.results import FILE_NAME, Run
+from rpcstack.protocol.record import parts_of
 
 _PATH = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
 @click.argument("results", nargs=-1, required=True, type=_PATH)
-@click.option("--baseline", type=_PATH, multiple=True, help="Earlier results: show what regressed.")
+@click.option("--baseline", type=_PATH, multiple=True, help="Earlier results to compare with.")
 @click.option(
     "--fail-on-regression", is_flag=True, help="Exit with 1 only if something has regressed."
 )
@@ -25,19 +27,35 @@ _PATH = click.Path(exists=True, path_type=Path)
 def report(
     results: tuple[Path, ...], baseline: tuple[Path, ...], fail_on_regression: bool, folder: Path
 ) -> int:
-    """Merge results files, or the folders that hold them, into index.html and summary.md."""
+    """Write index.html and summary.md, from results or from a tracker's record.
+
+    RESULTS are results files to merge, or folders that hold them, or one file of `rpcstack tracker
+    --record`. Its rotated parts are found beside it.
+    """
     if fail_on_regression and not baseline:
         raise WrongUse("--fail-on-regression needs --baseline")
+    if any(map(is_record, (*results, *baseline))):
+        click.echo(write_night(read_night(_the_record(results, baseline)), folder))
+        return 0
     runs, earlier = _read(results), _read(baseline) if baseline else None
     click.echo(write_reports(runs, folder, earlier))
-    regressions = find_regressions(runs, earlier) if earlier else []
     if earlier:
-        lines = [printable(f"Regressed: {one}") for one in regressions]
-        click.echo("\n".join(lines) or "Nothing regressed.")
-    if fail_on_regression:
-        return int(bool(regressions))
+        regressed, fixed, dropped = find_changes(runs, earlier)
+        lines = [f"Regressed: {one}" for one in regressed] or ["Nothing regressed."]
+        lines += [f"Fixed: {one}" for one in fixed] + [f"Dropped: {one}" for one in dropped]
+        click.echo("\n".join(map(printable, lines)))
+        if fail_on_regression:
+            return int(bool(regressed))
     is_clean = all(run.finished and all(one.is_as_expected for one in run.results) for run in runs)
     return int(not (is_clean and any(run.has_judged for run in runs)))
+
+
+def _the_record(paths: tuple[Path, ...], baseline: tuple[Path, ...]) -> Path:
+    """`farm.jsonl*` names its parts too."""
+    newest = min(paths, key=lambda path: len(str(path)))
+    if baseline or not set(paths) <= set(parts_of(newest)):
+        raise WrongUse("a tracker's record is reported by itself, with no other file or baseline")
+    return newest
 
 
 def _read(paths: Iterable[Path]) -> list[Run]:

@@ -10,6 +10,7 @@ from harness.cli.output import report_option, seed_option
 from harness.errors import WrongUse
 from harness.runner.catalogue import catalogue_folder, isolating_arguments
 from harness.runner.lookup import BUILT_IN
+from harness.simulation.target import SIMULATIONS
 from harness.userfiles import vet_output
 
 _STATUS: dict[int, int] = {
@@ -20,12 +21,14 @@ _STATUS: dict[int, int] = {
 
 
 @click.command()
+@click.argument("scenarios", nargs=-1)
 @click.option(
     "--target",
     "targets",
     multiple=True,
     metavar="NAME|FILE",
-    help=f"sim, {', '.join(BUILT_IN)} or a target file. Repeatable.  [default: rpcstack and sim]",
+    help=f"{', '.join([*SIMULATIONS, *BUILT_IN])} or a target file. Repeatable.  "
+    "[default: rpcstack and sim]",
 )
 @report_option
 @seed_option
@@ -40,6 +43,7 @@ _STATUS: dict[int, int] = {
     "--junitxml", type=click.Path(path_type=Path), metavar="FILE", help="Write JUnit XML there too."
 )
 @click.option("-k", "keywords", default="", metavar="EXPRESSION", help="Choose scenarios by name.")
+@click.option("--long", "is_long", is_flag=True, help="Run the long experiment 12 times as long.")
 @click.option("--list", "only_list", is_flag=True, help="List the scenarios, and run none.")
 @click.option(
     "--jobs",
@@ -47,6 +51,7 @@ _STATUS: dict[int, int] = {
     help="Scenarios at a time.  [default: two for each core, up to 8; one for a target file]",
 )
 def run(
+    scenarios: tuple[str, ...],
     targets: tuple[str, ...],
     folder: Path,
     seed: int,
@@ -54,13 +59,19 @@ def run(
     write_expected: str | None,
     junitxml: Path | None,
     keywords: str,
+    is_long: bool,
     only_list: bool,
     jobs: int | None,
 ) -> int:
-    """Run the shipped scenarios, and write the report. Run scenarios of your own with pytest."""
+    """Run the shipped scenarios, and write the report. Run scenarios of your own with pytest.
+
+    SCENARIOS, if any, are whole names, as a report's command gives them.
+    """
     # Scenarios mostly wait. But a user's own commands may all reach for the same device.
     has_file = any(Path(target).is_file() for target in targets)
-    jobs = jobs or (1 if has_file else min(8, 2 * len(os.sched_getaffinity(0))))
+    jobs = jobs or (
+        1 if has_file or len(scenarios) == 1 else min(8, 2 * len(os.sched_getaffinity(0)))
+    )
     arguments = [
         str(catalogue_folder()),
         *isolating_arguments(),
@@ -70,6 +81,7 @@ def run(
         keywords,
     ]
     arguments += [f"--rpc-target={target}" for target in targets]
+    arguments += [f"--rpc-scenario={name}" for name in scenarios] + ["--rpc-long"] * is_long
     arguments += [f"--rpc-expected={file}" for file in expected]
     arguments += [f"--rpc-write-expected={write_expected}"] * bool(write_expected)
     if junitxml and not only_list:
@@ -82,5 +94,7 @@ def run(
     arguments += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
     status = pytest.main(arguments + ["--collect-only", "--quiet"] * only_list)
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
-        raise WrongUse(f"no scenario matches {keywords!r}; --list shows their names")
+        raise WrongUse(
+            f"no scenario matches {keywords or ' '.join(scenarios)!r}; --list shows their names"
+        )
     return _STATUS.get(status, 1)

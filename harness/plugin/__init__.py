@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="A target file, or a name that `rpcharness run --help` lists. Repeatable. Default: "
         "rpcstack and sim.",
     )
+    add("--rpc-scenario", action="append", metavar="NAME", help="Just this one. Repeatable.")
     add("--rpc-seed", type=int, default=0, metavar="N", help="Seeds all that is random.")
     add("--rpc-report", default="reports", metavar="DIR", help="Where the report goes.")
     add("--rpc-long", action="store_true", help="Run the long experiment 12 times as long.")
@@ -56,11 +57,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("farm", list(_runner(metafunc.config).targets), indirect=True)
 
 
+def _name_of(item: pytest.Item) -> str:
+    from harness.plugin.scenario_runner import scenario_name
+
+    return scenario_name(item)
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    unwanted = []
+    unwanted, chosen = [], config.getoption("rpc_scenario")
     for item in items:
         fixtures = getattr(item, "fixturenames", ())
-        if "farm" in fixtures:
+        if chosen and _name_of(item) not in chosen:
+            unwanted.append(item)
+        elif "farm" in fixtures:
             _runner(config).prepare(item)
         elif "simulations" in fixtures and "sim" not in _runner(config).targets:
             unwanted.append(item)

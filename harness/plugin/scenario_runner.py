@@ -1,8 +1,6 @@
 """Running the scenarios of one pytest process."""
 
 import inspect
-import os
-import shlex
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +19,8 @@ from harness.report.terminal import explain
 from harness.results import Result
 from harness.results.expectations import Expectations
 from harness.runner import SCENARIO_RAN, run_scenario
+from harness.runner.catalogue import catalogue_folder, count_scenarios
+from harness.runner.commands import AGAIN, anchored, pasteable
 from harness.runner.lookup import DEFAULT, find_target
 from harness.targets.interface import Target
 from harness.userfiles import vet_output
@@ -127,6 +127,8 @@ class ScenarioRunner:
             )
         else:
             result = None
+        if result and target and _is_shipped(item):
+            result = structs.replace(result, catalogue_size=count_scenarios())
         return msgspec.json.encode(result).decode() if result else None
 
     def _run(self, item: pytest.Item, test: Callable[[], Awaitable[None]], **_: object) -> None:
@@ -156,16 +158,28 @@ class ScenarioRunner:
     def _identify(self, item: pytest.Item) -> tuple[str, str, str]:
         """Its name without the target, its title, and the command that runs it again."""
         target = _target_of(item) or "sim"
-        # Without its folder, which depends on where pytest runs, for expectations and baselines.
-        test = item.nodeid.partition("::")[2]
-        function, _, parameters = f"{item.path.name}::{test}".partition("[")
-        rest = f"-{parameters[:-1]}-".replace(f"-{target}-", "-", 1)[1:-1]
-        name = f"{function}[{rest}]" if rest else function
-        path = os.path.relpath(item.path, self._config.invocation_params.dir)
-        command = ["pytest", f"{path}::{test}"]
-        command += [f"--rpc-target={self._arguments[target]}", f"--rpc-seed={self._seed}"]
-        command += ["--rpc-long"] * self._config.getoption("rpc_long")
-        return name, item.stash.get(_TITLE, _title_of(item)), shlex.join(command)
+        name, argument = scenario_name(item), anchored(self._arguments[target])
+        is_long = self._config.getoption("rpc_long")
+        if _is_shipped(item):
+            flags = f"--target={argument}", f"--seed={self._seed}", f"--report={AGAIN}"
+            command = pasteable("rpcharness", ["run", name, *flags, *["--long"] * is_long])
+        else:
+            node = f"{item.path}::{item.nodeid.partition('::')[2]}"
+            flags = f"--rpc-target={argument}", f"--rpc-seed={self._seed}", f"--rpc-report={AGAIN}"
+            command = pasteable("pytest", [node, *flags, *["--rpc-long"] * is_long])
+        return name, item.stash.get(_TITLE, _title_of(item)), command
+
+
+def scenario_name(item: pytest.Item) -> str:
+    """Without its target, or its folder, which depends on where pytest runs."""
+    test = item.nodeid.partition("::")[2]
+    function, _, parameters = f"{item.path.name}::{test}".partition("[")
+    rest = f"-{parameters[:-1]}-".replace(f"-{_target_of(item) or 'sim'}-", "-", 1)[1:-1]
+    return f"{function}[{rest}]" if rest else function
+
+
+def _is_shipped(item: pytest.Item) -> bool:
+    return item.path.resolve().parent == catalogue_folder().resolve()
 
 
 async def _try_a_good_kernel(farm: Farm) -> None:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from harness.report.render import render_markdown, render_page
-from harness.report.terminal import answers, tally
+from harness.report.render import render_markdown, render_night, render_page
+from harness.report.terminal import answers, headline, printable, tally
 from harness.results import FILE_NAME, Run
+from harness.results.night import Night
 from harness.userfiles import vet_output
 
 PAGE_NAME = "index.html"
@@ -12,7 +13,8 @@ SUMMARY_NAME = "summary.md"
 # How each file begins, in every release.
 _SIGNATURES = {
     PAGE_NAME: rb'(?s).*<title>Reliability report</title>\s*<link rel="icon" href="data:,">',
-    SUMMARY_NAME: rb"## .+\s+\| target \| answer \| held \| violated \| inconclusive \|",
+    SUMMARY_NAME: rb"## .+\s+\| target \| answer \| held \| violated \| inconclusive \||"
+    rb"## What happened on the farm\?\s+.+ sessions on ",
     FILE_NAME: rb'\{\s*"format":\s*\d+,\s*"began":',
 }
 
@@ -30,10 +32,18 @@ def publish(run: Run, folder: Path) -> str:
 
 
 def write_reports(runs: list[Run], folder: Path, baseline: list[Run] | None = None) -> str:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / PAGE_NAME).write_text(render_page(runs, baseline), encoding="utf-8")
-    (folder / SUMMARY_NAME).write_text(render_markdown(runs, baseline), encoding="utf-8")
+    page = _write(folder, render_page(runs, baseline), render_markdown(runs, baseline))
     unfinished = "" if all(run.finished for run in runs) else " (of a run that was cut short)"
-    results = [result for run in runs for result in run.results]
-    page = (folder / PAGE_NAME).absolute()
-    return f"{tally(results)}\n{answers(runs)}\nReport{unfinished}: {page}".lstrip()
+    return f"{tally(runs)}\n{answers(runs)}\nReport{unfinished}: {page}".lstrip()
+
+
+def write_night(night: Night, folder: Path) -> str:
+    page = _write(folder, *render_night(night))
+    return "\n".join([*map(printable, (headline(night), *night.gaps)), f"Report: {page}"])
+
+
+def _write(folder: Path, page: str, summary: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / PAGE_NAME).write_text(page, encoding="utf-8")
+    (folder / SUMMARY_NAME).write_text(summary, encoding="utf-8")
+    return (folder / PAGE_NAME).absolute()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from harness.kernels.library import CARELESS, FAULTY
-from harness.report.verdicts import Entry
+from harness.report.entries import WORST_FIRST, Entry
 from harness.results.answers import Answer
 
 _FIRST_ROWS = [f"a job {kernel.name}" for kernel in (*FAULTY, *CARELESS)]
@@ -29,6 +29,10 @@ class Cell(NamedTuple):
     @property
     def answers(self) -> list[Answer]:
         return [entry.result.answer for entry in self.entries if entry.result.answer]
+
+    @property
+    def worst(self) -> Entry:
+        return min(self.entries, key=lambda entry: WORST_FIRST.index(entry.result.outcome))
 
     @property
     def gist(self) -> tuple[tuple[str, ...], ...]:

@@ -1,53 +1,77 @@
 """Filling the templates. Both escape everything that they are given."""
 
 import re
+from datetime import datetime
 from typing import Any
 
 import jinja2
 import msgspec
-from plotly.offline import get_plotlyjs
 
+from harness.checks.check import Finding
 from harness.report import statistics, tables
+from harness.report.causes import by_harm
+from harness.report.changes import find_changes
 from harness.report.comparison import compare
-from harness.report.terminal import printable
-from harness.report.verdicts import entries_of, find_regressions, judge_targets, shared_question
-from harness.results import Result, Run
+from harness.report.entries import in_order
+from harness.report.figures import side_by_side
+from harness.report.terminal import headline, printable
+from harness.report.verdicts import judge_targets, shared_question
+from harness.results import Run
+from harness.results.night import Night
+from harness.results.timeline import Timeline
 
 MARKS = {"held": "✓", "violated": "✗", "inconclusive": "?", "skipped": "○", "not applicable": "○"}
 
 
 def render_page(runs: list[Run], baseline: list[Run] | None) -> str:
-    return _render("page.html", runs, baseline, autoescape=True)
+    return _render("runs.html", **_facts(runs, baseline))
 
 
 def render_markdown(runs: list[Run], baseline: list[Run] | None) -> str:
-    return _render("summary.md", runs, baseline, finalize=_escape_markdown)
+    return _render("summary.md", **_facts(runs, baseline))
 
 
-def _render(template: str, runs: list[Run], baseline: list[Run] | None, **options: Any) -> str:
+def render_night(night: Night) -> tuple[str, str]:
+    """The page and the summary, with times of day as on this machine."""
+    began = datetime.fromtimestamp(night.began).astimezone()
+    ended = datetime.fromtimestamp(night.began + night.duration_s, began.tzinfo)
+    facts = {"night": night, "headline": headline(night), "began": began, "ended": ended}
+    return _render("night.html", **facts), _render("night.md", **facts)
+
+
+def _facts(runs: list[Run], baseline: list[Run] | None) -> dict[str, Any]:
+    runs = in_order(runs)
+    targets = judge_targets(runs)
+    entries = [entry for target in targets for entry in target.entries]
+    return {
+        "runs": runs,
+        "entries": entries,
+        "targets": targets,
+        "question": shared_question(targets),
+        "comparison": compare(entries).folded(),
+        "changes": None if baseline is None else find_changes(runs, baseline),
+    }
+
+
+def _render(template: str, **facts: Any) -> str:
+    is_page = template.endswith(".html")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        **options,
+        autoescape=is_page,
+        finalize=None if is_page else _escape_markdown,
     )
-    environment.filters |= {"duration": statistics.duration, "chart": _chart}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {"duration": statistics.duration, "chart": _chart, "by_harm": by_harm}
     environment.globals |= {
         "marks": MARKS,
         "tables": tables,
         "summarise": statistics.summarise,
-        "plotly": get_plotlyjs,
+        "side_by_side": side_by_side,
     }
-    entries, targets = entries_of(runs), judge_targets(runs)
-    return environment.get_template(template).render(
-        runs=runs,
-        entries=entries,
-        targets=targets,
-        question=shared_question(targets),
-        comparison=compare(entries),
-        regressions=None if baseline is None else find_regressions(runs, baseline),
-    )
+    return environment.get_template(template).render(**facts)
 
 
 def _escape_markdown(value: object) -> str:
@@ -61,14 +85,13 @@ def _escape_markdown(value: object) -> str:
     )
 
 
-def _chart(result: Result) -> object:
-    timeline = result.timeline
-    marks = [
-        (evidence.t, evidence.subject, f"{finding.check}: {evidence.text}")
-        for finding in result.findings
+def _chart(timeline: Timeline, end: float, findings: list[Finding], **clock: object) -> object:
+    violations = [
+        (evidence.subject, evidence.t, "violation", f"{finding.check}: {evidence.text}")
+        for finding in findings
         if finding.verdict == "violated"
         for evidence in finding.evidence
     ]
     fields = {name: getattr(timeline, name) for name in ("spans", "counters", "queues", "progress")}
-    facts = {"lanes": list(timeline.lanes), "end": result.duration_s, "simulated": result.simulated}
-    return msgspec.to_builtins(fields | facts | {"violations": marks})
+    facts = {"lanes": list(timeline.lanes), "marks": [*timeline.marks, *violations], "end": end}
+    return msgspec.to_builtins(fields | facts | clock)

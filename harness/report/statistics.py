@@ -8,29 +8,32 @@ from harness.results import Result
 
 
 def duration(seconds: float) -> str:
-    if seconds >= 5400:
-        return "never" if seconds == math.inf else f"{seconds / 3600:.1f} h"
+    if seconds >= 600:
+        return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{seconds / 60:.0f} min"
     return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
 
 
-def spread(samples: Iterable[float | None]) -> str:
+def spread(samples: Iterable[float | None], never: str = "never") -> str:
     """What never happened counts as the longest time, or the worst servers would look best."""
     ordered = sorted(math.inf if sample is None else sample for sample in samples)
     if not ordered:
         return "no sample"
     p95 = ordered[math.ceil(0.95 * len(ordered)) - 1]
-    median, p95_text, worst = map(duration, (statistics.median(ordered), p95, ordered[-1]))
-    never = f", {ordered.count(math.inf)} never" if math.inf in ordered else ""
-    return f"median {median}, 95th {p95_text}, worst {worst} (n = {len(ordered):,}{never})"
+    median, p95_text, worst = (
+        never if value == math.inf else duration(value)
+        for value in (statistics.median(ordered), p95, ordered[-1])
+    )
+    missed = f", {ordered.count(math.inf)} {never}" if math.inf in ordered else ""
+    return f"median {median}, 95th {p95_text}, worst {worst} (n = {len(ordered):,}{missed})"
+
+
+def is_a_control(result: Result) -> bool:
+    return any(finding.expected == "control" for finding in result.findings)
 
 
 def summarise(results: list[Result]) -> dict[str, str]:
     """Negative controls are broken on purpose, and are left out."""
-    measures = [
-        result.measures
-        for result in results
-        if not any(finding.expected == "control" for finding in result.findings)
-    ]
+    measures = [result.measures for result in results if not is_a_control(result)]
     device_s, down_s = sum(one.device_s for one in measures), sum(one.down_s for one in measures)
     return {
         "time to kill": spread(s for one in measures for s in one.kill_s),

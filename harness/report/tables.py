@@ -4,21 +4,22 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from harness.kernels.library import FAULTY
-from harness.report.statistics import summarise
-from harness.report.verdicts import Entry, TargetVerdict, readable
+from harness.report.entries import Entry, Scenario, readable
+from harness.report.verdicts import TargetVerdict
 
 _FIRST_POLICIES = ("kill-worker", "exit", "finish")
 
 Grid = dict[str, dict[str, list[Entry]]]
 
 
-def by_scenario(entries: list[Entry]) -> dict[str, Grid]:
-    """File, then scenario, then target."""
-    files: dict[str, Grid] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for entry in entries:
-        file, separator, _ = entry.result.scenario.partition("::")
+def by_scenario(targets: list[TargetVerdict]) -> dict[str, dict[str, list[Scenario]]]:
+    """File, then scenario, with one for each target."""
+    files: dict[str, dict[str, list[Scenario]]] = defaultdict(lambda: defaultdict(list))
+    scenarios = (scenario for target in targets for scenario in target.scenarios)
+    for scenario in sorted(scenarios, key=lambda one: one.worst.result.scenario):
+        file, separator, _ = scenario.worst.result.scenario.partition("::")
         group = readable(file.removesuffix(".py")) if separator else ""
-        files[group][entry.name][entry.result.target].append(entry)
+        files[group][scenario.worst.name].append(scenario)
     return files
 
 
@@ -40,26 +41,6 @@ def by_kernel(target: TargetVerdict) -> KernelTable:
     return KernelTable(
         list(dict.fromkeys(policies)), {name: row for name, row in rows.items() if row}
     )
-
-
-class SideBySide(NamedTuple):
-    """Several targets' figures, over the same scenarios."""
-
-    scenarios: int
-    columns: dict[str, dict[str, str]]  # Target, then figure.
-
-
-def side_by_side(targets: list[TargetVerdict]) -> SideBySide:
-    """Over the scenarios that all of them ran, so that skipping a hard one gains nothing."""
-    ran = [{one.scenario for one in target.results if one.skipped is None} for target in targets]
-    shared = set.intersection(*ran)
-    columns = {
-        target.name: summarise(
-            [one for one in target.results if not shared or one.scenario in shared]
-        )
-        for target in targets
-    }
-    return SideBySide(len(shared), columns)
 
 
 def comparisons(entries: list[Entry]) -> dict[str, list[Entry]]:

@@ -1,9 +1,10 @@
 """Results as plain text."""
 
-from collections import Counter
-
+from harness.report.causes import by_harm
+from harness.report.statistics import duration
 from harness.report.verdicts import judge_targets
 from harness.results import Result, Run
+from harness.results.night import Night
 
 _EVIDENCE_SHOWN = 3
 
@@ -16,7 +17,7 @@ def printable(text: object) -> str:
 def explain(result: Result) -> str:
     """Why one scenario did not hold."""
     lines = []
-    for finding in (*result.violations, *result.doubts):
+    for finding in (*by_harm(result), *result.doubts):
         known = " (known)" if finding.expected else ""
         lines.append(f"{finding.check}: {finding.verdict}{known}")
         for evidence in finding.evidence[:_EVIDENCE_SHOWN]:
@@ -38,17 +39,28 @@ def explain(result: Result) -> str:
 def answers(runs: list[Run]) -> str:
     """Each target's answer, and what it rests on."""
     return "\n".join(
-        printable(f"{one.question} {one.answer}. ({one.name}) {one.coverage}")
+        printable(f"{one.question} {one.answer}. ({one.name}) {one.coverage} {one.extent}.")
         for one in judge_targets(runs)
     )
 
 
-def tally(results: list[Result]) -> str:
-    """One line for each target."""
-    outcomes: dict[str, Counter[str]] = {}
-    for result in sorted(results, key=lambda result: (result.target, result.outcome)):
-        outcomes.setdefault(result.target, Counter())[result.outcome] += 1
-    return "\n".join(
-        printable(f"{target}: " + ", ".join(f"{count} {name}" for name, count in counts.items()))
-        for target, counts in outcomes.items()
+def tally(runs: list[Run]) -> str:
+    """One line for each target. A scenario counts once, however often it ran."""
+    lines = []
+    for target in sorted(judge_targets(runs), key=lambda target: target.name):
+        counts = ", ".join(f"{count} {name}" for name, count in sorted(target.counts.items()))
+        lines.append(f"{target.name}: {counts}" + f", in {target.runs} runs" * (target.runs > 1))
+    return "\n".join(map(printable, lines))
+
+
+def headline(night: Night) -> str:
+    """A real night, in one sentence."""
+    devices = f"{len(night.devices):,} device{'s' * (len(night.devices) != 1)}"
+    work = f"{night.sessions:,} sessions on {devices} in {duration(night.duration_s)}"
+    if not night.troubled:
+        return f"{work}, with no trouble that the tracker could see."
+    worst = night.troubled[0]
+    return (
+        f"{work}. {len(night.troubled):,} had trouble, and the worst was {worst.name}, which lost "
+        f"{duration(worst.lost_s)}."
     )

@@ -15,6 +15,7 @@ from harness.checks.check import Finding
 from harness.history.description import OVERNIGHT
 from harness.history.ledger import Ledger
 from harness.results.answers import Answer
+from harness.results.devices import DeviceAccount
 from harness.results.measures import Measures
 from harness.results.timeline import Timeline
 from harness.userfiles import read_versioned
@@ -46,6 +47,8 @@ class Result(Struct, frozen=True):
     device: str | None = None  # The one that `rpcharness check` tried.
     question: str = OVERNIGHT  # That suits its target.
     answer: Answer | None = None  # Its cell in the table of systems.
+    devices: list[DeviceAccount] = []  # Worst first.
+    catalogue_size: int = 0  # If it is one of the shipped scenarios, how many those are.
 
     @property
     def violations(self) -> list[Finding]:

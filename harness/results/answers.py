@@ -33,7 +33,7 @@ def find_answer(history: History, row: TableRow) -> Answer | None:
     is_timed = has_overrun and "local" in history.target.capabilities
     late_s = seen_dead_after_s(job) if is_timed else None
     by_chance = () if row.is_frozen else _codes_by_chance(history, job)
-    return Answer(row.fault, _fate(job), late_s, _told(job), serves_on, by_chance)
+    return Answer(row.fault, _fate(job), late_s, told_of(job), serves_on, by_chance)
 
 
 def _codes_by_chance(history: History, job: Job) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ def _fate_of_batch(history: History) -> str:
     return f"only {finishes.count(1)} good jobs finish once"
 
 
-def _told(job: Job) -> str:
+def told_of(job: Job) -> str:
     ended = job.ended
     if ended.outcome == "abandoned":
         return ""

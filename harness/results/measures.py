@@ -2,13 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from harness.history import History, Job
+from harness.history import History
 from harness.history.events import DeviceAdded
 from harness.kernels.library import FAULTY
-from harness.results.answers import seen_dead_after_s
+from harness.results.answers import seen_dead_after_s, told_of
+
+FAILED = ("timeout", "exit", "crash", "lost")
 
 
 class KernelFault(Struct, frozen=True):
@@ -39,23 +42,13 @@ class Measures(Struct, frozen=True):
 
 
 def measure(history: History) -> Measures:
-    recover_s: list[float | None] = []
-    down_s = 0.0
-    for device, outages in _outages(history).items():
-        opened = sorted(session.t for session in history.sessions[device])
-        counted_until = 0.0
-        for began, over in sorted(outages):
-            index = bisect_left(opened, over)
-            back = opened[index] if index < len(opened) else history.end
-            recover_s.append(round(back - over, 3) if index < len(opened) else None)
-            down_s += max(0, back - max(began, counted_until))
-            counted_until = max(counted_until, back)
+    outages = outages_of(history).values()
     recorded = [(submitted, trial) for submitted, trial in history.trials if trial]
     return Measures(
         kill_s=list(_times_to_kill(history)),
-        recover_s=recover_s,
+        recover_s=[one.recover_s for own in outages for one in own],
         device_s=sum(history.end - added.t for added in history.of(DeviceAdded)),
-        down_s=down_s,
+        down_s=sum(sum(merged_lengths([(one.began, one.back) for one in own])) for own in outages),
         trials=len(history.trials),
         retried=sum(trial.tries > 1 for _, trial in recorded),
         lost=len(history.trials) - len(recorded),
@@ -78,19 +71,42 @@ def _times_to_kill(history: History) -> Iterator[float | None]:
             yield seen_dead_after_s(job)
 
 
-def _outages(history: History) -> dict[str, list[tuple[float, float]]]:
-    """For each device: when it became unable to serve, and when the cause was over."""
-    outages = {
+class Outage(NamedTuple):
+    """From when a device became unable to serve, until its next session or the end."""
+
+    began: float
+    back: float
+    recover_s: float | None  # Counted from when the cause was over. None: it never did.
+
+
+def outages_of(history: History) -> dict[str, list[Outage]]:
+    causes = {
         device: [(fault.began.t, fault.end) for fault in history.disturbances(device)]
         for device in history.devices
     }
     for job in history.jobs:
-        if job.ended.outcome in ("timeout", "exit", "crash", "lost") and not history.is_disturbed(
-            job
-        ):
+        if job.ended.outcome in FAILED and not history.is_disturbed(job):
             failed_at = min(job.ended.t, job.deadline)
-            outages[job.device].append((failed_at, failed_at))
+            causes[job.device].append((failed_at, failed_at))
+    outages: dict[str, list[Outage]] = {device: [] for device in causes}
+    for device, own in causes.items():
+        opened = sorted(session.t for session in history.sessions[device])
+        for began, over in sorted(own):
+            if (index := bisect_left(opened, over)) < len(opened):
+                outages[device].append(Outage(began, opened[index], round(opened[index] - over, 3)))
+            else:
+                outages[device].append(Outage(began, history.end, None))
     return outages
+
+
+def merged_lengths(spans: list[tuple[float, float]]) -> list[float]:
+    merged: list[list[float]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        else:
+            merged.append([start, end])
+    return [end - start for start, end in merged]
 
 
 def _kernel_fault(history: History) -> KernelFault | None:
@@ -106,17 +122,5 @@ def _kernel_fault(history: History) -> KernelFault | None:
     if has_neighbour or ended.outcome == "abandoned":
         return None
     return KernelFault(
-        jobs[0].began.kernel, history.devices[jobs[0].device].policy, _heard(jobs[0])
+        jobs[0].began.kernel, history.devices[jobs[0].device].policy, told_of(jobs[0])
     )
-
-
-def _heard(job: Job) -> str:
-    ended = job.ended
-    return {
-        "ok": "its result",
-        "error": "the error",
-        "timeout": "timeout" if ended.told else "timeout by its own clock",
-        "exit": f"exit code {ended.status}",
-        "crash": f"signal {ended.status}",
-        "lost": "silence" if ended.silent else "a lost device",
-    }[ended.outcome]

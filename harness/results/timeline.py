@@ -1,17 +1,21 @@
 """A history cut down to what a chart can show. Violations are not here, so none is thinned away."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 
 from msgspec import Struct
 
 from harness.history import History, Job
 from harness.history import events as e
 from harness.history.ledger import Ledger
+from harness.results.answers import seen_dead_after_s
+from harness.results.measures import FAILED
 
 _COLUMNS = 1000  # Finer detail than this, across the whole run, is merged.
 _LINES = 600
+_MARKS = 3000
 _TUNER_SPANS = {"Waiting": "waiting", "Retrying": "retry", "GrantFailed": "retry"}  # By log tag.
 
 Point = tuple[float, float]
@@ -24,6 +28,15 @@ class Span(Struct, frozen=True, array_like=True):
     start: float
     end: float
     kind: str  # A job's outcome, or "survivor", "starting", "up", "fault", "waiting" or "retry".
+    label: str
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    """An instant in a lane."""
+
+    lane: str
+    t: float
+    kind: str  # "limit", "kill", "return" or, in a record, "failure".
     label: str
 
 
@@ -46,13 +59,14 @@ class Timeline(Struct, frozen=True):
     errors: list[Line] = []
     log: list[Line] = []
     omitted_lines: int = 0
+    marks: list[Mark] = []
 
 
 def chart(history: History, ledger: Ledger) -> Timeline:
     column_s = history.end / _COLUMNS or 1
     devices = {name: f"{one.key}, {one.policy}" for name, one in history.devices.items()}
     counters = {
-        device: _thin(
+        device: thin(
             ((one.t, one.counter) for one in sessions if one.counter is not None), column_s
         )
         for device, sessions in history.sessions.items()
@@ -77,8 +91,9 @@ def chart(history: History, ledger: Ledger) -> Timeline:
         lanes={lane: devices.get(lane, "") for lane in (*tracker, *devices, *others, e.TUNER)},
         spans=spans,
         counters={device: points for device, points in counters.items() if points},
-        queues={name: _thin(points, column_s) for name, points in queues.items()},
-        progress=_thin(((t, count) for count, t in enumerate(recorded, 1)), column_s),
+        queues={name: thin(points, column_s) for name, points in queues.items()},
+        progress=thin(((t, count) for count, t in enumerate(recorded, 1)), column_s),
+        marks=list(islice(_marks(history), _MARKS)),
         errors=errors[:_LINES],
         log=log,
         omitted_lines=len(history.of(e.Logged)) - len(log) + len(errors[_LINES:]),
@@ -113,6 +128,43 @@ def _job_spans(history: History, column_s: float) -> Iterator[Span]:
             yield _span(device, first.began.t, end, first.ended.outcome, label)
 
 
+def _marks(history: History) -> Iterator[Mark]:
+    """The story of each failed job: its limit, its death, and its device's return."""
+    sessions = {(one.device, one.t): one for own in history.sessions.values() for one in own}
+    registered = defaultdict(list)
+    for line in history.of(e.Logged):
+        if line.tag in ("Registered", "DeviceReady"):
+            registered[line.source].append(line.t)
+    for job in history.jobs:
+        if job.ended.outcome not in FAILED:
+            continue
+        if job.is_overdue:
+            yield Mark(
+                job.device, round(job.deadline, 3), "limit", f"{job.session.limit_s:g} s limit"
+            )
+            if (late_s := seen_dead_after_s(job)) is not None:
+                dead_at = job.session.began_at + (job.session.limit_s or 0) + late_s
+                yield Mark(job.device, round(dead_at, 3), "kill", "job dead")
+        if after := sessions.get((job.device, job.next_session_at)):
+            times = registered[job.device]
+            between = times[
+                bisect_left(times, min(job.ended.t, job.deadline)) : bisect_left(times, after.t)
+            ]
+            back_at = between[-1] if between else after.began_at
+            yield Mark(
+                job.device, round(back_at, 3), "return", _describe_return(job.session, after)
+            )
+
+
+def _describe_return(before: e.SessionOpened, after: e.SessionOpened) -> str:
+    words = ["registered again" if after.match_key else "serves again"]
+    if None not in (before.server_pid, after.server_pid):
+        words.append("same server" if before.server_pid == after.server_pid else "new server")
+    if after.counter is not None:
+        words.append(f"counter {after.counter}")
+    return ", ".join(words)
+
+
 def _other_spans(history: History, ledger: Ledger, column_s: float) -> Iterator[Span]:
     for fault in history.faults:
         yield _span(fault.began.subject, fault.began.t, fault.end, "fault", fault.began.name)
@@ -133,7 +185,7 @@ def _other_spans(history: History, ledger: Ledger, column_s: float) -> Iterator[
             yield _span(e.TUNER, line.t - for_s, line.t, kind, str(line.entry))
 
 
-def _thin(points: Iterable[Point], column_s: float) -> list[Point]:
+def thin(points: Iterable[Point], column_s: float) -> list[Point]:
     """Keep each column's lowest and highest point, so that no reset or spike is lost."""
     kept: list[Point] = []
     for _, group in groupby(points, lambda point: point[0] // column_s):

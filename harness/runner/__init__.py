@@ -19,6 +19,7 @@ from harness.history import History
 from harness.history.ledger import draw_up
 from harness.results import Result
 from harness.results.answers import find_answer
+from harness.results.devices import account_for_devices
 from harness.results.measures import measure
 from harness.results.timeline import chart
 
@@ -53,6 +54,7 @@ class JudgedHistory(NamedTuple):
             notes=farm.notes,
             question=farm.target.question,
             answer=find_answer(self.history, farm.row) if farm.row else None,
+            devices=account_for_devices(self.history),
         )
 
 

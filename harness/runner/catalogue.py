@@ -1,6 +1,10 @@
 """Where the shipped scenarios are, and how to run them from any folder."""
 
+import inspect
+import math
 import os
+import runpy
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
@@ -10,6 +14,18 @@ def catalogue_folder() -> Path:
     # A wheel holds them inside the package; a checkout, beside it.
     folder = _PACKAGE / "scenarios"
     return folder if folder.exists() else _PACKAGE.parent / "scenarios"
+
+
+@cache
+def count_scenarios() -> int:
+    """On one target. pytest cannot say, since it may have been asked to collect only some."""
+    count = 0
+    for file in catalogue_folder().glob("test_*.py"):
+        for name, test in runpy.run_path(str(file)).items():
+            if name.startswith("test_") and "farm" in inspect.signature(test).parameters:
+                marks = getattr(test, "pytestmark", ())
+                count += math.prod(len(one.args[1]) for one in marks if one.name == "parametrize")
+    return count
 
 
 def isolating_arguments() -> list[str]:

@@ -58,6 +58,15 @@ def _state(server: ServerInfo) -> str | None:
     return server.recovery or ("stuck" if server.is_stuck else server.state)
 
 
+def _holder(server: ServerInfo) -> str | None:
+    if server.holder is None or server.held_s is None:
+        return None
+    held_s = min(max(0, server.held_s), time.time())
+    since = time.localtime(time.time() - held_s)
+    when = time.strftime("%H:%M:%S" if held_s < 86_400 else "%Y-%m-%d %H:%M", since)
+    return f"{server.holder} since {when} ({held_s:.0f} s)"
+
+
 def render(address: Address, summary: Summary) -> str:
     servers = sorted(summary.server_info, key=lambda one: (one.key, one.name or "", str(one.addr)))
     columns: dict[str, list[object]] = {
@@ -67,12 +76,15 @@ def render(address: Address, summary: Summary) -> str:
         ],
         "key": [one.key for one in servers],
         "state": [one.state for one in servers],
+        "held by": [_holder(one) for one in servers],
         "restarts": [one.restarts for one in servers],
         "reboots": [one.reboots for one in servers],
         "last failure": [one.last_failure for one in servers],
     }
     if not any(columns["name"]):  # Only a gateway gives these.
         del columns["name"], columns["reboots"]
+    if not any(columns["held by"]):
+        del columns["held by"]
     queues = [(key, at.total, at.free, at.pending) for key, at in summary.queue_info.items()]
     return "\n".join(
         [

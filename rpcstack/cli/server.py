@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -86,7 +86,8 @@ def server(
 
     Whoever gets a session runs code here, as this user.
     """
-    settings = ServerSettings(port_end=daemon.end_of_ports(options["port"], port_end), **options)
+    port_end = daemon.end_of_ports(options["port"], port_end)
+    settings = ServerSettings(port_end=port_end, boot=_this_boot(), **options)
     libraries = _libraries(load_library)
     runtime_settings = RuntimeSettings(_choose(runtime), libraries, not no_fork, keep_dir)
     isolated = _vet(settings, runtime_settings)
@@ -112,6 +113,12 @@ def server(
             finally:
                 kill_descendants()
                 temporary.sweep()
+
+
+def _this_boot() -> str | None:
+    with suppress(OSError):  # Android may forbid it.
+        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    return None
 
 
 def _choose(runtime: Literal["python", "tvm"] | None) -> Literal["python", "tvm"]:

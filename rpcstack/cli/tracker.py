@@ -1,13 +1,25 @@
 """`rpcstack tracker`"""
 
+import errno
 import os
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 import click
 
 from rpcstack.cli import daemon
 from rpcstack.cli.logs import daemon_log
 from rpcstack.cli.terminal import StockCommand
+from rpcstack.events import Listening, RecordTrouble
+from rpcstack.host import CannotStart, Host
 from rpcstack.host.linux import LinuxHost
+from rpcstack.host.linux.record_file import RecordFile, now_ms
+from rpcstack.host.network import reason
+from rpcstack.protocol.address import Address
+from rpcstack.protocol.record import Entry
+from rpcstack.tasks import background
+from rpcstack.tracker.activity import EntrySink
 from rpcstack.tracker.service import Tracker, TrackerSettings
 
 _DEFAULT = TrackerSettings()
@@ -20,8 +32,21 @@ _DEFAULT = TrackerSettings()
 )
 @click.option("--host", default=_DEFAULT.host, help="The address to listen on.")
 @daemon.daemon_options(_DEFAULT.port)
+@click.option(
+    "--record",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Append what happens to this file, for `rpcharness report`.",
+)
+@click.option("--metrics-port", type=daemon.PORT, help="Serve Prometheus metrics on this port.")
 def tracker(
-    host: str, port: int, port_end: int | None, allow: tuple[str, ...], silent: bool, log_json: bool
+    host: str,
+    port: int,
+    port_end: int | None,
+    allow: tuple[str, ...],
+    silent: bool,
+    log_json: bool,
+    record: Path | None,
+    metrics_port: int | None,
 ) -> None:
     """Match devices with the clients that ask for them.
 
@@ -31,4 +56,41 @@ def tracker(
     settings = TrackerSettings(host, port, port_end, allow, os.environ.get("RPCSTACK_STOP_KEY"))
     daemon.allow_many_connections()
     with daemon_log(silent, log_json):
-        daemon.run_until_stopped(Tracker(LinuxHost(), settings).run)
+        daemon.run_until_stopped(partial(_serve, LinuxHost(), settings, record, metrics_port))
+
+
+async def _serve(
+    host: Host, settings: TrackerSettings, record: Path | None, metrics_port: int | None
+) -> None:
+    with ExitStack() as stack:
+        file = RecordFile(record, lambda why: host.log(RecordTrouble(why))) if record else None
+        if file:
+            stack.callback(file.close)
+        if metrics_port:
+            await _serve_with_metrics(host, settings, file, metrics_port)
+        else:
+            await Tracker(host, settings, EntrySink(file.add, now_ms) if file else None).run()
+
+
+async def _serve_with_metrics(
+    host: Host, settings: TrackerSettings, file: RecordFile | None, port: int
+) -> None:
+    # Only now: a tracker that has no use for them is the smaller.
+    from rpcstack.tracker.metrics import Metrics
+    from rpcstack.tracker.scraping import serve_metrics
+
+    def add(entry: Entry) -> None:
+        metrics.count(entry)
+        if file:
+            file.add(entry)
+
+    service = Tracker(host, settings, EntrySink(add, now_ms))
+    metrics = Metrics(service.typed_summary, lambda: file.dropped if file else 0)
+    try:
+        listener = await host.listen(Address(settings.host, port))
+    except OSError as error:
+        problem = f"cannot serve metrics on {Address(settings.host, port)}: {reason(error)}"
+        raise CannotStart(problem, may_pass=error.errno == errno.EADDRNOTAVAIL) from None
+    host.log(Listening("metrics", str(listener.address), "the tracker's --allow applies"))
+    async with background(partial(serve_metrics, host, listener, settings.allow, metrics)):
+        await service.run()

@@ -67,7 +67,8 @@ class ServingLoop:
             finally:
                 self._farewells.start_soon(relay.dismiss_client, ending, server.encoding)
                 if ending or relay.is_job_running:
-                    self._status.note_failed_session(failure := describe_failure(ending))
+                    failure = describe_failure(ending)
+                    self._status.note_failed_session(ending)
                 self._status.sessions += 1
             # A server that is about to report its own timeout must find its client there.
             if not relay.is_job_running:
@@ -91,9 +92,7 @@ class ServingLoop:
         try:
             with trio.CancelScope() as offering:
                 async with background(server.watch_while_idle, notice_ill_health):
-                    admitted = await self._registration.next_client(
-                        status.sessions, status.info.last_failure
-                    )
+                    admitted = await self._registration.next_client(status.sessions, status.info)
                 return admitted
         except BaseException:
             self._take_back(admitted)

@@ -6,7 +6,9 @@ from msgspec import structs
 
 from rpcstack.events import DeviceOut, DeviceReady, DeviceRebooted, SessionFailed
 from rpcstack.host import Host
+from rpcstack.protocol.endings import Ending, count_failure
 from rpcstack.protocol.tracker import ServerInfo
+from rpcstack.server.session import describe_failure
 
 
 class Status:
@@ -15,7 +17,9 @@ class Status:
     def __init__(self, host: Host, name: str) -> None:
         self.sessions = 0
         self.boot: str | None = None
-        self.info = ServerInfo(name=name, restarts=0, reboots=0, recovery="starting")
+        self.info = ServerInfo(
+            name=name, restarts=0, reboots=0, recovery="starting", instance=host.secret()[:8]
+        )
         self.on_change: Callable[[], None] = lambda: None
         self._host = host
         self._has_started = False
@@ -40,9 +44,10 @@ class Status:
             self._host.log(DeviceReady(), self.info.name)
             self._update(recovery="")
 
-    def note_failed_session(self, reason: str) -> None:
+    def note_failed_session(self, ending: Ending | None) -> None:
+        reason = describe_failure(ending)
         self._host.log(SessionFailed(self.sessions, reason), self.info.name)
-        self._update(last_failure=reason)
+        self._update(last_failure=reason, failures=count_failure(self.info.failures, ending))
 
     def note_out(self, reason: str, recovery: str, pause_s: float = 0) -> None:
         """A device that is out all night for one reason gets one line."""

@@ -40,6 +40,7 @@ class Lost(Struct, frozen=True):
 
 
 Ending = Expired | Exit | Lost
+FAILURE_KINDS = "timeout", "crash", "exit", "lost", "abandoned"
 
 
 def describe(ending: Ending) -> str:
@@ -60,3 +61,18 @@ def recognise(message: str) -> Ending | None:
     if found := re.match(r"RPCWorker(Exit|Crash)Error: \D*(\d{1,3})", message):
         return Exit(int(found[2]) if found[1] == "Exit" else -int(found[2]))
     return None
+
+
+def count_failure(failures: dict[str, int] | None, ending: Ending | None) -> dict[str, int]:
+    """The counts by kind, with one more. With no ending, the client left while its job ran."""
+    match ending:
+        case Expired():
+            kind = "timeout"
+        case Exit(status):
+            kind = "exit" if status >= 0 else "crash"
+        case Lost():
+            kind = "lost"
+        case None:
+            kind = "abandoned"
+    failures = failures or {}
+    return failures | {kind: failures.get(kind, 0) + 1}

@@ -90,6 +90,12 @@ class ServerInfo(Struct, frozen=True, omit_defaults=True):
     last_failure: str | None = None
     state: DeviceState | None = None  # Our tracker puts its own judgement here.
     is_stuck: bool = False  # A field of its own, since stock trackers give no state.
+    holder: str | None = None  # Our tracker's too: the client of a busy device, and for how long.
+    held_s: float | None = None
+    # The counts run from the start of one launcher or gateway, which `instance` stands for.
+    instance: str | None = None
+    boot: str | None = None  # Changes when a server's machine reboots.
+    failures: dict[str, int] | None = None  # Of sessions, by kind.
     # These are a gateway's. `recovery` says why the device is out, and is empty if it is not.
     name: str | None = None
     reboots: int | None = None

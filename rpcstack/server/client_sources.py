@@ -10,6 +10,7 @@ from rpcstack.host.network import reason, receive_exactly, receive_greeting
 from rpcstack.protocol import handshake
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.framing import ProtocolError
+from rpcstack.protocol.tracker import ServerInfo
 from rpcstack.server.acceptor import Acceptor, AdmittedClient
 from rpcstack.server.settings import LOOPBACK, ServerSettings
 
@@ -22,7 +23,7 @@ class ClientSource(Protocol):
     async def open(self, nursery: trio.Nursery) -> None:
         """Start. Cancelling the nursery stops it."""
 
-    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient: ...
+    async def next_client(self, counter: int, status: ServerInfo) -> AdmittedClient: ...
 
 
 class Direct:
@@ -34,7 +35,7 @@ class Direct:
     async def open(self, nursery: trio.Nursery) -> None:
         await self._acceptor.open(LOOPBACK, nursery)
 
-    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient:
+    async def next_client(self, counter: int, status: ServerInfo) -> AdmittedClient:
         return await self._acceptor.next_client()
 
 
@@ -49,7 +50,7 @@ class ThroughProxy:
     async def open(self, nursery: trio.Nursery) -> None:
         pass
 
-    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient:
+    async def next_client(self, counter: int, status: ServerInfo) -> AdmittedClient:
         said = None
         while True:
             try:

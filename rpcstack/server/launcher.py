@@ -6,10 +6,11 @@ from signal import SIGKILL
 from typing import NoReturn
 
 import trio
+from msgspec import structs
 
 from rpcstack.events import ServerEnded, ServerReady, ServerStarted
 from rpcstack.host import CannotStart, Host, ServerProcess
-from rpcstack.protocol.endings import Exit
+from rpcstack.protocol.endings import Exit, Expired, count_failure
 from rpcstack.server import link
 from rpcstack.server.backoff import LONGEST_BACKOFF, longer_backoff
 from rpcstack.server.policies import find_policy
@@ -29,6 +30,9 @@ class Launcher:
 
     async def run(self, host: Host) -> NoReturn:
         """After a ChildProcessError, call it again with a new host. It goes on where it was."""
+        self._order = structs.replace(
+            self._order, instance=self._order.instance or host.secret()[:8]
+        )
         while True:
             await trio.sleep(self._delay_s)
             self._delay_s = self._settings.relaunch_s
@@ -63,7 +67,10 @@ class Launcher:
         last_failure = (
             f"the server {'was killed' if supervised.was_killed else exit}: {supervised.reason}"
         )
-        self._order = link.Launch(self._order.restarts + 1, last_failure)
+        failures = supervised.count_failures(self._order.failures, exit)
+        self._order = link.Launch(
+            self._order.restarts + 1, last_failure, failures, self._order.instance
+        )
 
 
 class _SupervisedServer:
@@ -80,7 +87,8 @@ class _SupervisedServer:
         self._ready_at = math.inf
         self._due_at = trio.current_time() + settings.start_s
         self._kill_at: float | None = None  # Once it is overdue.
-        self._in_session = False
+        self._in_session = self._is_counted = False
+        self._failures: dict[str, int] | None = None
         self._addr: tuple[str | None, int] | None = None
         self._heard_out = trio.Event()
         host.log(ServerStarted(server.pid))
@@ -100,6 +108,13 @@ class _SupervisedServer:
             return "it overran a session's deadline" if self.was_killed else "a job took it down"
         return "it stalled outside a session" if self.was_killed else "it was idle"
 
+    def count_failures(self, earlier: dict[str, int], exit: Exit) -> dict[str, int]:
+        """With the session that its end cut short, if it had no time to count that."""
+        failures = self._failures or earlier
+        if self._in_session and not self._is_counted:
+            return count_failure(failures, Expired() if self.was_killed else exit)
+        return failures
+
     async def follow(self, order: link.Launch) -> Exit:
         with closing(self.server.link):
             async with background(lambda: self._supervise(order)):
@@ -118,7 +133,7 @@ class _SupervisedServer:
         self.server.kill()
         self._heard_out.set()
         await trio.sleep(self._settings.grace_s)
-        await report_stuck(self._host, self._settings, self._addr, order.restarts)
+        await report_stuck(self._host, self._settings, self._addr, order)
 
     async def _hear(self, channel: link.LauncherLink) -> link.Message | None:
         """The next message, or None once it is overdue."""
@@ -146,10 +161,13 @@ class _SupervisedServer:
                 due_at = math.inf if within_s is None else now + within_s
                 self._due_at = min(self._due_at if self._in_session else math.inf, due_at)
                 self._in_session = self.has_served = True
+            case link.Counted(failures):
+                self._failures, self._is_counted = failures, True
             case link.Listed(addr):
                 self._addr = addr
             case link.SessionOver():
                 self._in_session, self.has_served, self.failing = False, True, None
+                self._is_counted = False
             case link.Alive() if self._ready_at == math.inf:
                 self._ready_at = now
                 self._host.log(ServerReady(self.server.pid))

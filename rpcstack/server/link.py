@@ -21,6 +21,8 @@ class Launch(_Message, frozen=True):
 
     restarts: int = 0
     last_failure: str | None = None
+    failures: dict[str, int] = {}
+    instance: str | None = None
 
 
 class Alive(_Message, frozen=True):
@@ -43,6 +45,12 @@ class SessionOver(_Message, frozen=True):
     """The job has ended, so heartbeats are due again."""
 
 
+class Counted(_Message, frozen=True):
+    """A session has failed, and these are the counts since the launcher started."""
+
+    failures: dict[str, int]
+
+
 class Failing(_Message, frozen=True):
     """Why the server is likely to end. If it could not even start, a relaunch may not mend that."""
 
@@ -51,7 +59,7 @@ class Failing(_Message, frozen=True):
     may_pass: bool = False
 
 
-Message = Launch | Alive | Listed | SessionDue | SessionOver | Failing
+Message = Launch | Alive | Listed | SessionDue | SessionOver | Counted | Failing
 _messages: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 

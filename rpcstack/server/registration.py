@@ -47,9 +47,9 @@ class Registration:
             await self._acceptor.open(self._settings.host, nursery)
         nursery.start_soon(self._reconnect_for_ever, nursery)
 
-    async def next_client(self, counter: int, last_failure: str | None) -> AdmittedClient:
+    async def next_client(self, counter: int, status: ServerInfo) -> AdmittedClient:
         self._counter = counter
-        self.report(structs.replace(self._status, last_failure=last_failure))
+        self.report(status)
         return await self._acceptor.next_client()
 
     def report(self, status: ServerInfo) -> None:

@@ -6,10 +6,11 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import trio
+from msgspec import structs
 
 from rpcstack.events import SessionBegan, SessionFailed
 from rpcstack.host import CannotStart, Host, Job, Stream
-from rpcstack.protocol.endings import Expired
+from rpcstack.protocol.endings import Expired, count_failure
 from rpcstack.protocol.tracker import ServerInfo
 from rpcstack.server import link
 from rpcstack.server.acceptor import AdmittedClient
@@ -46,8 +47,13 @@ class _Server:
         self._settings = settings
         self._launcher = launcher
         self._policy = find_policy(settings.on_timeout)()
-        self._restarts = order.restarts
-        self._last_failure = order.last_failure
+        self._status = ServerInfo(
+            restarts=order.restarts,
+            last_failure=order.last_failure,
+            instance=order.instance,
+            boot=settings.boot,
+            failures=order.failures,
+        )
 
     async def run(self) -> None:
         async with background(self._show_life) as self._farewells:
@@ -70,7 +76,7 @@ class _Server:
                     job = await self._prepare_job()
                     if not counter:  # A device that cannot run jobs never shows itself.
                         nursery.start_soon(self._keep_open, source)
-                    admitted = await source.next_client(counter, self._last_failure)
+                    admitted = await source.next_client(counter, self._status)
                     await self._serve(counter, admitted, job, folder, cleanup)
                 if self._left.is_set():
                     raise NewServingLoop
@@ -107,7 +113,7 @@ class _Server:
             return Registration(
                 host,
                 settings,
-                ServerInfo(restarts=self._restarts),
+                self._status,
                 lambda addr: self._launcher.send(link.Listed(addr)),
             )
         return Direct(host, settings)
@@ -139,8 +145,11 @@ class _Server:
 
     async def _conclude(self, counter: int, session: Session, job: Job, job_ended: bool) -> None:
         if session.ending or not job_ended:
-            self._last_failure = describe_failure(session.ending)
-            self._host.log(SessionFailed(counter, self._last_failure))
+            reason = describe_failure(session.ending)
+            failures = count_failure(self._status.failures, session.ending)
+            self._status = structs.replace(self._status, last_failure=reason, failures=failures)
+            self._host.log(SessionFailed(counter, reason))
+            await self._launcher.send(link.Counted(failures))
         if not job_ended:
             await self._launcher.send(link.SessionDue(0))
             await self._launcher.send(link.Failing(describe_failure(session.ending)))

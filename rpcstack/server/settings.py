@@ -24,6 +24,7 @@ class ServerSettings(Struct, frozen=True):
     relaunch_s: float = 5.0
     heartbeat_s: float = 2.0
     start_s: float = 60.0
+    boot: str | None = None  # Of this machine, so that a tracker's record can show reboots.
     name: str | None = None  # Of a device behind a gateway.
 
     @property

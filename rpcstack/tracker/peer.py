@@ -14,6 +14,7 @@ from rpcstack.tracker.lease import Lease
 
 _BACKLOG_BYTES = 1 << 16
 _UNANSWERED_S = 9
+_USER_CHARACTERS = 100
 
 
 class Peer:
@@ -29,6 +30,10 @@ class Peer:
         self.fields: dict[str, Any] = {}  # As the peer sent them.
         self.info = ServerInfo()  # The ones that we understand.
         self.has_offered = False
+        self.device = self.key = ""  # Of a server, once its true address is known.
+        self.client = connection.peer.host  # With its user, if it has given one.
+        self.held: tuple[str, float] | None = None  # By which client, and since when.
+        self.last_status: object = None  # That was recorded.
         self._outbox = bytearray()
         self._filled = trio.Event()
         self._emptied: trio.Event | None = None
@@ -62,6 +67,12 @@ class Peer:
         self.fields = fields | {"addr": [host or self.connection.peer.host, port]}
         self.info = tracker.convert(self.fields, ServerInfo)
         self.lease.promised_s = self.info.heartbeat_s
+
+    def name_device(self, key: str, address: Address) -> None:
+        self.key, self.device = key, self.info.name or str(address)
+
+    def name_user(self, user: str) -> None:
+        self.client = f"{user[:_USER_CHARACTERS]}@{self.connection.peer.host}"
 
     def reply(self, data: bytes) -> None:
         self._outbox += data

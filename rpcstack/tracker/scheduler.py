@@ -5,11 +5,21 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from rpcstack.protocol.tracker import Grant, Queue
 
 Peer = TypeVar("Peer", bound=Hashable)
+
+
+class Match(NamedTuple, Generic[Peer]):
+    """A request and the offer that it gets."""
+
+    client: Peer
+    grant: Grant
+    server: Peer
+    key: str
+    asked_at: float
 
 
 @dataclass(slots=True)
@@ -27,14 +37,14 @@ class _Account:
     """What one peer has in the lines, each with its device key."""
 
     offers: dict[Grant, str] = field(default_factory=dict)
-    requests: dict[int, str] = field(default_factory=dict)
+    requests: dict[int, tuple[str, float]] = field(default_factory=dict)  # And its time.
     suspended: bool = False
 
 
 class Scheduler(Generic[Peer]):
     """Pairs offers with requests, with no I/O.
 
-    The methods that can make matches return them: the peer to tell, and its grant.
+    The methods that can make matches return them.
     """
 
     def __init__(self) -> None:
@@ -50,13 +60,13 @@ class Scheduler(Generic[Peer]):
         account = self._accounts[peer]
         for offer in list(account.offers):
             self._withdraw(offer)
-        for ticket, key in account.requests.items():
+        for ticket, (key, _) in account.requests.items():
             line = self._lines[key]
             del line.requests[ticket]
             self._tidy(key, line)
         del self._accounts[peer]
 
-    def put(self, peer: Peer, key: str, offer: Grant) -> list[tuple[Peer, Grant]]:
+    def put(self, peer: Peer, key: str, offer: Grant) -> list[Match[Peer]]:
         # An offer that is still pending, on this connection or an earlier one, is the same offer.
         if offer in self._offered_by:
             self._withdraw(offer)
@@ -69,12 +79,12 @@ class Scheduler(Generic[Peer]):
         line.offers[offer] = peer
         return self._match(key, line)
 
-    def request(self, peer: Peer, key: str, priority: float) -> list[tuple[Peer, Grant]]:
+    def request(self, peer: Peer, key: str, priority: float, now: float = 0) -> list[Match[Peer]]:
         ticket = next(self._tickets)
         line = self._line(key)
         line.requests[ticket] = peer
         heapq.heappush(line.order, (-priority, ticket))
-        self._accounts[peer].requests[ticket] = key
+        self._accounts[peer].requests[ticket] = key, now
         return self._match(key, line)
 
     def suspend(self, peer: Peer) -> None:
@@ -84,7 +94,7 @@ class Scheduler(Generic[Peer]):
             self._unlist(key, offer)
         account.suspended = True
 
-    def resume(self, peer: Peer) -> list[tuple[Peer, Grant]]:
+    def resume(self, peer: Peer) -> list[Match[Peer]]:
         account = self._accounts[peer]
         account.suspended = False
         offers = list(account.offers.items())
@@ -99,22 +109,29 @@ class Scheduler(Generic[Peer]):
     def count_requests(self, peer: Peer) -> int:
         return len(self._accounts[peer].requests)
 
+    def requests_of(self, peer: Peer) -> list[tuple[str, float]]:
+        """Each one's key, and when it was made."""
+        return list(self._accounts[peer].requests.values())
+
+    def count_pending(self, key: str) -> int:
+        return len(line.requests) if (line := self._lines.get(key)) else 0
+
     def queues(self) -> dict[str, Queue]:
         return {key: Queue(len(at.offers), len(at.requests)) for key, at in self._lines.items()}
 
     def _line(self, key: str) -> _Line[Peer]:
         return self._lines.get(key) or self._lines.setdefault(key, _Line())
 
-    def _match(self, key: str, line: _Line[Peer]) -> list[tuple[Peer, Grant]]:
+    def _match(self, key: str, line: _Line[Peer]) -> list[Match[Peer]]:
         matches = []
         while line.offers and line.requests:
             _, ticket = heapq.heappop(line.order)
             if ticket in line.requests:
                 client = line.requests.pop(ticket)
                 offer, server = line.offers.popitem(last=False)
-                del self._accounts[client].requests[ticket]
+                _, asked_at = self._accounts[client].requests.pop(ticket)
                 del self._accounts[server].offers[offer], self._offered_by[offer]
-                matches.append((client, offer))
+                matches.append(Match(client, offer, server, key, asked_at))
         self._tidy(key, line)
         return matches
 

@@ -6,17 +6,20 @@ from collections import Counter, OrderedDict
 from contextlib import closing, suppress
 
 import trio
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from rpcstack.events import DeviceChanged, PeerRefused
 from rpcstack.host import Connection, Host
 from rpcstack.host.network import listen_in_range, receive_exactly
 from rpcstack.protocol import limits, tracker
+from rpcstack.protocol.address import Address
 from rpcstack.protocol.framing import I32, FrameReader, ProtocolError
+from rpcstack.protocol.record import Change
 from rpcstack.protocol.tracker import DeviceState, Grant, Queue
 from rpcstack.tasks import background, together
+from rpcstack.tracker.activity import Activity, EntrySink
 from rpcstack.tracker.peer import Peer
-from rpcstack.tracker.scheduler import Scheduler
+from rpcstack.tracker.scheduler import Match, Scheduler
 
 # When to probe, and when to give up. A healthy machine answers the probes, however busy its server.
 _CLIENT_KEEPALIVE_S = 30, 60
@@ -40,10 +43,13 @@ class TrackerSettings(Struct, frozen=True):
 class Tracker:
     """Serves TVM's tracker protocol round a Scheduler."""
 
-    def __init__(self, host: Host, settings: TrackerSettings) -> None:
+    def __init__(
+        self, host: Host, settings: TrackerSettings, sink: EntrySink | None = None
+    ) -> None:
         self._host = host
         self._settings = settings
         self._scheduler: Scheduler[Peer] = Scheduler()
+        self._activity = Activity(sink, self._scheduler) if sink else None
         self._servers: dict[Peer, None] = {}  # In order of admitted.
         self._silent: dict[str, Peer] = {}  # By key and address.
         self._keys: OrderedDict[str, None] = OrderedDict()  # The latest that had a device.
@@ -55,6 +61,8 @@ class Tracker:
         (listener,) = await listen_in_range(self._host, "tracker", [self._settings.host], ports)
         with closing(listener), self._running:
             async with together() as nursery:
+                if self._activity:
+                    nursery.start_soon(self._activity.show_life)
                 places = trio.Semaphore(limits.TRACKER_CONNECTIONS)
                 while True:
                     nursery.start_soon(self._serve, await listener.accept(), places)
@@ -132,7 +140,10 @@ class Tracker:
     def _note_silence(self, peer: Peer, is_silent: bool) -> None:
         if is_silent == self._scheduler.is_suspended(peer):
             return
-        self._host.log(DeviceChanged(str(peer), "fell silent" if is_silent else "spoke again"))
+        change: Change = "fell silent" if is_silent else "spoke again"
+        self._host.log(DeviceChanged(str(peer), change))
+        if self._activity:
+            self._activity.changed(peer, change)
         if is_silent:
             self._scheduler.suspend(peer)
             self._silent[str(peer)] = peer
@@ -145,12 +156,8 @@ class Tracker:
         match message:
             case tracker.Put():
                 self._put(peer, message)
-            case tracker.Request(key, _, priority):
-                if self._scheduler.count_requests(peer) >= limits.REQUESTS_PER_CONNECTION:
-                    raise ProtocolError(f"more than {limits.REQUESTS_PER_CONNECTION} requests")
-                if math.isnan(priority):
-                    raise ProtocolError("the priority is not a number")
-                self._grant(self._scheduler.request(peer, key, priority))
+            case tracker.Request():
+                self._request(peer, message)
             case tracker.GetPendingKeys():
                 offers = self._scheduler.offers_of(peer)
                 peer.reply(tracker.encode([offer.match_key for offer in offers]))
@@ -166,6 +173,19 @@ class Tracker:
             case tracker.Stop(given):
                 await self._stop(peer, given)
 
+    def _request(self, peer: Peer, request: tracker.Request) -> None:
+        if self._scheduler.count_requests(peer) >= limits.REQUESTS_PER_CONNECTION:
+            raise ProtocolError(f"more than {limits.REQUESTS_PER_CONNECTION} requests")
+        if math.isnan(request.priority):
+            raise ProtocolError("the priority is not a number")
+        if request.user:
+            peer.name_user(request.user)
+        now = trio.current_time()
+        if matches := self._scheduler.request(peer, request.key, request.priority, now):
+            self._grant(matches)
+        elif self._activity:
+            self._activity.queued(peer, request.key)
+
     def _put(self, peer: Peer, put: tracker.Put) -> None:
         offer = Grant(put.host or peer.connection.peer.host, *put.offer)
         offers = self._scheduler.offers_of(peer)
@@ -179,9 +199,20 @@ class Tracker:
             addr, is_one_device = peer.info.addr, peer.info.device_key is not None
             if addr and addr[1] != offer.port and (is_one_device or not addr[1]):
                 peer.update({"addr": list(offer.address)})
+            self._name_device(peer, put.key, offer.address)
         peer.reply(_SUCCESS)
+        peer.held = None
         self._remember(put.key)
-        self._grant(self._scheduler.put(peer, put.key, offer))
+        if matches := self._scheduler.put(peer, put.key, offer):
+            self._grant(matches)
+        elif self._activity:
+            self._activity.offered(peer)
+
+    def _name_device(self, peer: Peer, key: str, address: Address) -> None:
+        if not peer.device:
+            peer.name_device(key, address)
+            if self._activity:
+                self._activity.changed(peer, "joined")
 
     def _enlist(self, peer: Peer) -> None:
         if peer not in self._servers:
@@ -190,9 +221,18 @@ class Tracker:
             # A device that lost power has come back before its old connection was known dead.
             if former_self := self._silent.get(str(peer)):
                 former_self.scope.cancel()
+        host, port = peer.info.addr or (None, 0)
+        if peer.info.heartbeat_s and peer.info.device_key is not None:  # Ours names its true port.
+            self._name_device(peer, peer.info.device_key, Address(host or "", port))
+        if self._activity:
+            self._activity.reported(peer)
 
     def _forget(self, peer: Peer) -> None:
+        requests = self._scheduler.requests_of(peer)
         self._scheduler.leave(peer)
+        if self._activity:
+            self._activity.abandoned(peer, requests)
+            self._activity.changed(peer, "left")
         if self._silent.get(str(peer)) is peer:
             del self._silent[str(peer)]
         if peer in self._servers:
@@ -208,9 +248,13 @@ class Tracker:
         if len(self._keys) > limits.VACANT_KEYS:
             self._keys.popitem(last=False)
 
-    def _grant(self, matches: list[tuple[Peer, Grant]]) -> None:
-        for client, grant in matches:
-            client.reply(tracker.encode((tracker.SUCCESS, grant)))
+    def _grant(self, matches: list[Match[Peer]]) -> None:
+        now = trio.current_time()
+        for match in matches:
+            match.client.reply(tracker.encode((tracker.SUCCESS, match.grant)))
+            match.server.held = match.client.client, now
+            if self._activity:
+                self._activity.granted(match, now)
 
     async def _stop(self, peer: Peer, given: str) -> None:
         stop_key = self._settings.stop_key
@@ -222,6 +266,9 @@ class Tracker:
         else:
             peer.reply(tracker.encode(tracker.FAILURE))
 
+    def typed_summary(self) -> tracker.Summary:
+        return tracker.convert(to_builtins(self._summary()), tracker.Summary)
+
     def _summary(self) -> dict[str, object]:
         states = {peer: self._state(peer) for peer in self._servers}
         busy = Counter(peer.info.device_key for peer in states if states[peer] == "busy")
@@ -232,10 +279,20 @@ class Tracker:
                 key: Queue(queue.free, queue.pending, total=queue.free + busy[key])
                 for key, queue in queues.items()
             },
-            "server_info": [peer.fields | {"state": state} for peer, state in states.items()],
+            "server_info": [
+                peer.fields | _judgement(peer, state) for peer, state in states.items()
+            ],
         }
 
     def _state(self, peer: Peer) -> DeviceState:
         if self._scheduler.is_suspended(peer) or peer.info.is_stuck or peer.info.recovery:
             return "unresponsive"  # Clients of release 0.1.0 know no other word for it.
         return "idle" if self._scheduler.offers_of(peer) else "busy"
+
+
+def _judgement(peer: Peer, state: DeviceState) -> dict[str, object]:
+    """What the tracker adds to a server's own info. A proxy's many sessions cannot be shown."""
+    if not (peer.held and state == "busy" and peer.info.device_key is not None):
+        return {"state": state}
+    holder, since = peer.held
+    return {"state": state, "holder": holder, "held_s": round(trio.current_time() - since, 1)}

@@ -1,46 +1,68 @@
 const find = (selector, within = document) => within.querySelector(selector);
 const findAll = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-function drawVisibleTimeline() {
-  const result = find(".result:target, .result.only");
-  if (!result) return;
-  if (result.matches(":target")) result.focus({ preventScroll: true });
-  const chart = find(".chart", result);
-  if (chart) drawTimeline(chart, JSON.parse(find("script", result).textContent));
+function showTimelines() {
+  find(".result:target")?.focus({ preventScroll: true });
+  for (const figure of findAll(".result:target .timeline, .result.only .timeline, #night .timeline")) {
+    figure.timeline ??= new Timeline(figure);
+  }
 }
 
+// A result matches by all that is shown of it: its group, its name, and the words on its chip.
 function filterScenarios() {
   const words = find("#filter").value.toLowerCase().split(/\s+/);
-  const rows = findAll("tr.row");
-  for (const row of rows) {
-    const isTrouble = find(".violated, .inconclusive", row);
-    const matches = words.every((word) => row.dataset.name.toLowerCase().includes(word));
-    row.hidden = !matches || (find("#trouble").checked && !isTrouble);
+  const wantsSkipped = find("#skipped").checked || words.some((word) => word.startsWith("skip"));
+  for (const group of findAll(".group")) {
+    for (const row of findAll(".row", group)) {
+      for (const chip of findAll(".chip", row)) {
+        const text = [find("h3", group), find(".name", row), chip].map((one) => one.textContent).join(" ").toLowerCase();
+        const isWanted = find("#trouble").checked ? chip.matches(".violated, .inconclusive") : wantsSkipped || !chip.matches(".skipped");
+        chip.hidden = !isWanted || !words.every((word) => text.includes(word));
+      }
+      row.hidden = !find(".chip:not([hidden])", row);
+    }
+    group.hidden = !find(".row:not([hidden])", group);
   }
-  for (const group of findAll("#scenarios tbody")) group.hidden = !find(".row:not([hidden])", group);
-  find("#shown").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length}`;
+  find("#shown").value = `${findAll(".row:not([hidden])").length} of ${findAll(".row").length} scenarios`;
+}
+
+async function copyCommand(button) {
+  const command = button.previousElementSibling;
+  getSelection().selectAllChildren(command);
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected"; // A page served over plain HTTP has no clipboard.
+  }
+}
+
+let cameFromOverview = false;
+
+function leaveScenario() {
+  if (cameFromOverview) history.back(); // To the very place.
+  else location.hash = "scenarios";
 }
 
 find("#theme").onclick = () => {
   const style = document.documentElement.style;
-  const isDark = style.colorScheme
-    ? style.colorScheme === "dark"
-    : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
-  drawVisibleTimeline();
 };
 
-for (const buttons of findAll(".zoom")) {
-  buttons.onclick = ({ target }) => {
-    if (target.matches("button")) moveTimeline(buttons.nextElementSibling, target.dataset);
-  };
-}
+addEventListener("click", (event) => {
+  if (event.target.matches(".copy")) copyCommand(event.target);
+  if (event.target.matches(".back")) {
+    event.preventDefault();
+    leaveScenario();
+  }
+});
 
 if (find("#filter")) {
-  find("#filter").oninput = find("#trouble").onchange = filterScenarios;
+  find(".filters").oninput = filterScenarios;
   filterScenarios();
   addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && find(".result:target")) location.hash = "scenarios";
+    if (event.key === "Escape" && find(".result:target")) leaveScenario();
     if (event.key === "/" && event.target !== find("#filter")) {
       event.preventDefault();
       location.hash = "scenarios";
@@ -49,5 +71,8 @@ if (find("#filter")) {
   });
 }
 
-addEventListener("hashchange", drawVisibleTimeline);
-addEventListener("load", drawVisibleTimeline);
+addEventListener("hashchange", ({ oldURL }) => {
+  cameFromOverview = !new URL(oldURL).hash.startsWith("#r-");
+  showTimelines();
+});
+addEventListener("load", showTimelines);

@@ -1,157 +1,253 @@
-// Plotly reads markup in its labels, and they hold text from devices.
-const asText = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const asHover = (text) => text.slice(0, 400).match(/.{1,70}(\s|$)|.{1,70}/g)?.map(asText).join("<br>");
-
-// In drawing order. Each differs in pattern or height too, so that none depends on its colour.
-const KINDS = {
-  fault: { name: "injected fault", color: "rgba(240,170,40,.38)", height: 1 },
-  up: { name: "tracker up", color: "#8b97a8", height: 0.16 },
-  starting: { name: "starting", color: "rgba(139,151,168,.35)", height: 0.16 },
-  waiting: { name: "waiting", color: "#8b97a8", height: 0.3, pattern: "|" },
-  retry: { name: "retry", color: "#8b5cf6", height: 0.45 },
-  ok: { name: "measured", color: "#2f9e6b", height: 0.34 },
-  error: { name: "kernel error", color: "#0e93a8", height: 0.6, pattern: "." },
-  timeout: { name: "timeout", color: "#3f7fe0", height: 0.6, pattern: "/" },
-  exit: { name: "worker exited", color: "#b06a2c", height: 0.6, pattern: "-" },
-  crash: { name: "worker crashed", color: "#c2489a", height: 0.6, pattern: "+" },
-  lost: { name: "device lost", color: "#e0702a", height: 0.6, pattern: "\\" },
-  abandoned: { name: "client left", color: "#8b97a8", height: 0.6, pattern: "x" },
-  survivor: { name: "job still alive", color: "#e5342a", height: 0.14, offset: 0.28 },
+// In drawing order. Each kind differs in height, hatching or shape too, and not only in colour.
+const BARS = {
+  fault: { name: "injected fault", height: 1, isLabelled: true },
+  up: { name: "tracker up", height: 0.14 },
+  starting: { name: "starting", height: 0.14 },
+  waiting: { name: "waiting", height: 0.3, hatch: "M3 0v6" },
+  retry: { name: "retry", height: 0.45 },
+  ok: { name: "good job", height: 0.34 },
+  session: { name: "in session", height: 0.4 },
+  out: { name: "out of service", height: 0.8, isLabelled: true },
+  error: { name: "job raised an error", height: 0.6, hatch: "M2 3h2", isLabelled: true },
+  timeout: { name: "job timed out", height: 0.6, hatch: "M0 6L6 0", isLabelled: true },
+  exit: { name: "job exited", height: 0.6, hatch: "M0 3h6", isLabelled: true },
+  crash: { name: "job crashed", height: 0.6, hatch: "M0 3h6M3 0v6", isLabelled: true },
+  lost: { name: "job lost", height: 0.6, hatch: "M0 0L6 6", isLabelled: true },
+  abandoned: { name: "client left", height: 0.6, hatch: "M0 0L6 6M0 6L6 0", isLabelled: true },
+  survivor: { name: "job still alive", height: 0.14, offset: 0.34, isLabelled: true },
 };
-const LINE_COLORS = ["#3f7fe0", "#2f9e6b", "#e0702a", "#8b5cf6", "#0e93a8", "#c2489a", "#8b97a8"];
-const DASHES = ["solid", "dash", "dot"];
-const PANEL_PIXELS = 78;
+// Each shape is a path from the mark's middle.
+const MARKS = {
+  limit: { name: "time limit", shape: "m-1 -13h2v26h-2z" },
+  kill: { name: "job seen dead", shape: "m0 -2l-5 -10h10z" },
+  return: { name: "back in service", shape: "m0 2l-5 10h10z" },
+  failure: { name: "reported failure", shape: "m0 -4l3 4l-3 4l-3 -4z" },
+  violation: { name: "violation", shape: "m0 -3l4 -4l3 3l-4 4l4 4l-3 3l-4 -4l-4 4l-3 -3l4 -4l-4 -4l3 -3z" },
+};
+const STEPS_S = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 604800];
+const [LETTER_PIXELS, LABEL_PIXELS, PANEL_PIXELS, MOST_LABELS, FEW_LANES] = [6.9, 16, 40, 14, 12];
 
-// One filled path for each kind: a night has too many spans to draw a bar for each.
-function spanTraces(data, unit) {
-  // An outline keeps an instant visible. In a crowd a thick one would make rare trouble look constant.
-  const width = data.spans.length > 1500 ? 0.2 : 1;
-  return Object.entries(KINDS).flatMap(([kind, look]) => {
-    const [x, y, hovertext] = [[], [], []];
-    for (const [lane, start, end, , label] of data.spans.filter((span) => span[3] === kind)) {
-      const top = data.lanes.indexOf(lane) + (look.offset ?? -look.height / 2);
-      const [left, right, bottom] = [start / unit, end / unit, top + look.height];
-      x.push(left, (left + right) / 2, right, right, (left + right) / 2, left, left, null);
-      y.push(top, top, top, bottom, bottom, bottom, top, null);
-      hovertext.push(...Array(8).fill(asHover(label)));
+// Text goes in as text, never as markup: it comes from devices.
+function shape(parent, tag, attributes, text) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  if (text !== undefined) element.textContent = text;
+  return parent.appendChild(element);
+}
+
+function drawBars(parent, kind, d, id) {
+  shape(parent, "path", { class: `bar ${kind}`, d });
+  if (!BARS[kind].hatch) return;
+  const pattern = shape(parent, "pattern", { id, width: 6, height: 6, patternUnits: "userSpaceOnUse" });
+  shape(pattern, "path", { class: "hatch", d: BARS[kind].hatch });
+  shape(parent, "path", { fill: `url(#${id})`, d });
+}
+
+const shorten = (text, pixels) => {
+  const most = Math.floor(pixels / LETTER_PIXELS);
+  return text.length > most ? `${text.slice(0, most - 1)}…` : text;
+};
+
+class Timeline {
+  static count = 0;
+
+  constructor(figure) {
+    this.id = `timeline-${++Timeline.count}`;
+    this.data = JSON.parse(figure.querySelector("script").textContent);
+    this.chart = figure.querySelector(".chart");
+    this.caption = figure.querySelector("figcaption");
+    this.whole = this.data.end * 1.01 || 1;
+    this.range = [0, this.whole];
+    this.lanes = new Map(this.data.lanes.map((lane) => [lane, []]));
+    const add = (lane, item) => (this.lanes.get(lane) ?? this.lanes.get(this.data.lanes.at(-1))).push(item);
+    for (const [lane, start, end, kind, label] of this.data.spans) add(lane, { start, end, kind, label });
+    for (const [lane, t, kind, label] of this.data.marks) add(lane, { start: t, end: t, kind, label });
+    this.drawLegend(figure.querySelector(".legend"));
+    figure.querySelector(".zoom").onclick = ({ target }) => target.matches("button") && this.move(target.dataset);
+    this.listen();
+    new ResizeObserver(() => this.chart.clientWidth && this.chart.clientWidth !== this.width && requestAnimationFrame(() => this.draw())).observe(this.chart);
+    this.draw();
+  }
+
+  drawLegend(legend) {
+    const kinds = new Set([...this.lanes.values()].flat().map((item) => item.kind));
+    for (const [kind, look] of Object.entries({ ...BARS, ...MARKS }).filter(([kind]) => kinds.has(kind))) {
+      const item = legend.appendChild(document.createElement("li"));
+      const icon = shape(item, "svg", { width: 18, height: 16, viewBox: "0 -13 26 26", "aria-hidden": true });
+      if (kind in MARKS) shape(icon, "path", { class: `mark ${kind}`, d: `M13 0${look.shape}` });
+      else drawBars(icon, kind, `M0 ${-13 * look.height}h26v${26 * look.height}h-26z`, `${this.id}-key-${kind}`);
+      item.append(look.name);
     }
-    if (!x.length) return [];
-    return {
-      name: look.name, x, y, hovertext,
-      mode: "lines", fill: "toself", fillcolor: look.color, hoveron: "points", hoverinfo: "text",
-      line: { color: look.color, width, simplify: false },
-      fillpattern: look.pattern && { shape: look.pattern, bgcolor: look.color, fgcolor: "#fff", fgopacity: 0.5, size: 6 },
+  }
+
+  x(t) {
+    const [from, to] = this.range;
+    return this.left + Math.min(1, Math.max(0, (t - from) / (to - from))) * (this.width - 8 - this.left);
+  }
+
+  timeAt(event) {
+    const [from, to] = this.range;
+    const share = (event.clientX - this.chart.getBoundingClientRect().left - this.left) / (this.width - 8 - this.left);
+    return from + Math.min(1, Math.max(0, share)) * (to - from);
+  }
+
+  clock(t, step) {
+    if (this.data.began === undefined) {
+      if (step < 60) return `${+t.toFixed(2)} s`;
+      return step < 3600 ? `${+(t / 60).toFixed(1)} min` : `${+(t / 3600).toFixed(1)} h`;
+    }
+    const text = new Date((this.data.began + t) * 1000 + 0.5).toISOString();
+    return step >= 43200 ? text.slice(5, 16).replace("T", " ") : text.slice(11, step >= 60 ? 16 : step >= 1 ? 19 : 22);
+  }
+
+  draw() {
+    this.width = this.chart.clientWidth;
+    const isCrowd = this.lanes.size > FEW_LANES;
+    // On a phone, names stand above their lanes.
+    this.left = this.width >= 600 ? 150 : isCrowd ? 100 : 8;
+    this.chart.replaceChildren();
+    const svg = (this.svg = shape(this.chart, "svg", { width: this.width }));
+    const [grid, body] = [shape(svg, "g", {}), shape(svg, "g", {})];
+    let y = 18;
+    if (isCrowd) y = this.drawPanels(body, y);
+    y = this.drawLanes(body, y, isCrowd ? 16 : 30);
+    if (!isCrowd) y = this.drawPanels(body, y);
+    this.drawAxis(grid, y);
+    svg.setAttribute("height", y + 20);
+  }
+
+  drawAxis(parent, bottom) {
+    const [from, to] = this.range;
+    const step = STEPS_S.find((step) => ((to - from) / step) * 75 < this.width - this.left) ?? to - from;
+    const origin = (this.data.began ?? 0) % step;
+    for (let number = Math.ceil((from + origin) / step); number * step - origin <= to; number++) {
+      const t = number * step - origin;
+      const x = this.x(t);
+      const anchor = x < 30 ? "start" : x > this.width - 30 ? "end" : "middle";
+      shape(parent, "line", { class: "grid", x1: x, x2: x, y1: 16, y2: bottom });
+      for (const y of [11, bottom + 14]) shape(parent, "text", { class: "faint tick", x, y, "text-anchor": anchor }, this.clock(t, step));
+    }
+    if (this.data.simulated && this.left > 100) shape(parent, "text", { class: "faint", x: 0, y: 11 }, "simulated time");
+  }
+
+  // Returns where the row that it names begins.
+  drawName(parent, name, y, height) {
+    const isAbove = this.left < 100;
+    const text = shorten(name, isAbove ? this.width : this.left - 6);
+    shape(parent, "text", { class: "lane", x: 0, y: y + (isAbove ? 13 : height / 2 + 4) }, text);
+    return y + (isAbove ? 17 : 0);
+  }
+
+  drawLanes(parent, y, height) {
+    const [from, to] = this.range;
+    const visible = [...this.lanes].map(([lane, items]) => [lane, items.filter(({ start, end }) => end >= from && start <= to)]);
+    const isLabelled = ({ kind }) => kind in MARKS || BARS[kind]?.isLabelled;
+    const hasLabels = visible.flatMap(([, items]) => items).filter(isLabelled).length <= MOST_LABELS;
+    const [paths, labels] = [{}, shape(parent, "g", {})];
+    this.rows = [];
+    for (const [lane, items] of visible) {
+      y = this.drawName(parent, lane, y, height);
+      this.rows.push({ lane, items, top: y, bottom: y + height });
+      const middle = y + height / 2;
+      for (const { start, end, kind } of items) {
+        const [x, look] = [this.x(start), BARS[kind]];
+        const path = (paths[kind] ??= []);
+        if (!look) path.push(`M${x.toFixed(1)} ${middle}${MARKS[kind]?.shape}`);
+        else {
+          const width = Math.max(1, this.x(end) - x).toFixed(1);
+          path.push(`M${x.toFixed(1)} ${middle + height * (look.offset ?? -look.height / 2)}h${width}v${height * look.height}h-${width}z`);
+        }
+      }
+      y += height + (hasLabels ? this.drawLabels(labels, items.filter(isLabelled), y + height) : 0);
+    }
+    for (const kind in BARS) if (paths[kind]) drawBars(parent, kind, paths[kind].join(""), `${this.id}-${kind}`);
+    for (const kind in MARKS) if (paths[kind]) shape(parent, "path", { class: `mark ${kind}`, d: paths[kind].join("") });
+    return y + 6;
+  }
+
+  // In order of time, each below any that it would cover. Returns the height that they take.
+  drawLabels(parent, items, top) {
+    const leaders = shape(parent, "g", {});
+    let [row, end, rows] = [-1, -Infinity, 0];
+    for (const { start, kind, label } of items.sort((one, other) => one.start - other.start)) {
+      const text = shorten(kind === "violation" ? `violated: ${label.split(":")[0]}` : label, Math.min(420, this.width - this.left - 12));
+      const [x, width] = [this.x(start), text.length * LETTER_PIXELS];
+      const left = Math.max(this.left, Math.min(x + 3, this.width - width));
+      [row, end] = left > end ? [0, left + width] : [row + 1, Math.max(end, left + width)];
+      rows = Math.max(rows, row + 1);
+      const y = top + 13 + row * LABEL_PIXELS;
+      shape(leaders, "path", { class: `leader ${kind}`, d: `M${x} ${top - 4}V${y}` });
+      shape(parent, "text", { class: `label ${kind}`, x: left, y }, text);
+    }
+    return rows * LABEL_PIXELS + (rows ? 4 : 0);
+  }
+
+  drawPanels(parent, y) {
+    const { counters, queues, progress } = this.data;
+    const panels = { "loop counter": counters, queue: queues, "jobs done": progress.length ? { done: [[0, 0], ...progress] } : {} };
+    for (const [title, series] of Object.entries(panels).filter(([, series]) => Object.keys(series).length)) {
+      const most = Object.values(series).flat().reduce((most, [, value]) => Math.max(most, value), 1);
+      const top = this.drawName(parent, title, y, PANEL_PIXELS + 16) + 16;
+      let x = this.left + 3;
+      const keys = [[`0 to ${most.toLocaleString("en")}`, "faint"]];
+      Object.entries(series).forEach(([name, points], number) => {
+        const height = (value) => (top + PANEL_PIXELS * (1 - value / most)).toFixed(1);
+        const steps = points.map(([t, value]) => `H${this.x(t).toFixed(1)}V${height(value)}`).join("");
+        const d = `M${this.x(points[0][0])} ${height(points[0][1])}${steps}H${this.x(this.data.end)}`;
+        shape(parent, "path", { class: `line series-${number % 4}`, d });
+        if (title === "queue") keys.push([`${["──", "– –", "···"][number]} ${name}`, `label series-${number}`]);
+      });
+      for (const [text, look] of keys) {
+        shape(parent, "text", { class: look, x, y: top - 4 }, text);
+        x += (text.length + 2) * LETTER_PIXELS;
+      }
+      y = top + PANEL_PIXELS + 8;
+    }
+    return y;
+  }
+
+  listen() {
+    let [grabbedAt, selection] = [];
+    this.chart.onpointerdown = (event) => {
+      this.read(event);
+      if (event.pointerType !== "mouse") return; // A finger scrolls.
+      [grabbedAt, selection] = [this.timeAt(event), shape(this.svg, "rect", { class: "selection", height: "100%" })];
+      this.chart.setPointerCapture(event.pointerId);
     };
-  });
-}
-
-function violationTrace(data, unit) {
-  const laneOf = (subject) => (data.lanes.includes(subject) ? subject : "tuner");
-  return {
-    name: "violation",
-    mode: "markers",
-    x: data.violations.map(([t]) => t / unit),
-    y: data.violations.map(([, subject]) => data.lanes.indexOf(laneOf(subject))),
-    hovertext: data.violations.map(([, , text]) => asHover(text)),
-    hoverinfo: "text",
-    cliponaxis: false,
-    marker: { symbol: "x", size: 15, color: "#e5342a", line: { color: "#fff", width: 1 } },
-  };
-}
-
-function lineTraces(series, yaxis, data, unit) {
-  const lines = Object.entries(series);
-  return lines.map(([name, points], number) => {
-    const held = [...points, [data.end, points.at(-1)[1]]];
-    const isLabelled = yaxis === "y3";
-    return {
-      name: asText(name),
-      yaxis,
-      mode: "lines",
-      showlegend: isLabelled,
-      x: held.map(([t]) => t / unit),
-      y: held.map(([, value]) => value),
-      hoverinfo: "name+y",
-      hoverlabel: { namelength: -1 },
-      line: {
-        shape: "hv",
-        width: 1.5,
-        color: LINE_COLORS[number % LINE_COLORS.length],
-        dash: isLabelled ? DASHES[number] : "solid",
-      },
+    const selected = (event) => [grabbedAt, this.timeAt(event)].sort((one, other) => one - other);
+    this.chart.onpointermove = (event) => {
+      if (!selection) return this.read(event);
+      const [left, right] = selected(event).map((t) => this.x(t));
+      selection.setAttribute("x", left);
+      selection.setAttribute("width", right - left);
     };
-  });
-}
-
-function faultShapes(data, unit, top) {
-  const faults = data.spans.filter((span) => span[3] === "fault");
-  const across = { xref: "x", yref: "paper", y0: 0, layer: "below" };
-  const shades = faults.length > 20 ? [] : faults.map(([, start, end]) => ({
-    ...across, type: "rect", y1: top, x0: start / unit, x1: end / unit,
-    fillcolor: "rgba(240,170,40,.13)", line: { width: 0 },
-  }));
-  const first = data.violations.reduce((least, [t]) => Math.min(least, t), Infinity) / unit;
-  const line = { color: "#e5342a", width: 1, dash: "dash" };
-  return first < Infinity ? [...shades, { ...across, type: "line", y1: 1, x0: first, x1: first, line }] : shades;
-}
-
-function drawTimeline(chart, data) {
-  const [unit, unitName] = data.end > 7200 ? [3600, "hours"] : data.end > 900 ? [60, "minutes"] : [1, "seconds"];
-  const { color, borderTopColor: gridcolor } = getComputedStyle(chart);
-  const isNarrow = chart.clientWidth < 600;
-  const panels = [
-    ["y2", "loop<br>counter", data.counters],
-    ["y3", "queue", data.queues],
-    ["y4", "trials<br>done", data.progress.length ? { "trials done": [[0, 0], ...data.progress] } : {}],
-  ].filter(([, , series]) => Object.keys(series).length);
-  const lanePixels = data.lanes.length * (data.lanes.length > 6 ? 28 : 42);
-  const pixels = lanePixels + panels.length * PANEL_PIXELS;
-  const share = PANEL_PIXELS / pixels;
-  const legendPixels = isNarrow ? 150 : 56;
-  chart.whole = data.end / unit * 1.01;
-  const layout = {
-    height: pixels + legendPixels + 56,
-    margin: { t: legendPixels, r: 14, b: 52, l: isNarrow ? 70 : 110 },
-    font: { color, family: "system-ui, sans-serif", size: isNarrow ? 10 : 12 },
-    paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
-    hoverdistance: 60,
-    hovermode: "closest",
-    showlegend: true,
-    legend: {
-      orientation: "h", traceorder: "normal", x: 0, y: 1.02, yanchor: "bottom",
-      ...(isNarrow && { entrywidthmode: "fraction", entrywidth: 0.5 }),
-    },
-    shapes: faultShapes(data, unit, panels.length * share),
-    xaxis: {
-      title: { text: `${data.simulated ? "simulated" : "real"} ${unitName}` },
-      range: [0, chart.whole], anchor: panels.at(-1)?.[0] ?? "y", gridcolor, zeroline: false,
-    },
-    yaxis: {
-      domain: [panels.length * share, 1], range: [data.lanes.length - 0.5, -0.5],
-      tickvals: data.lanes.map((_, number) => number), ticktext: data.lanes.map(asText),
-      fixedrange: true, automargin: true, showgrid: false, zeroline: false, ticklabelstandoff: 6,
-    },
-  };
-  const traces = spanTraces(data, unit);
-  if (data.violations.length) traces.push(violationTrace(data, unit));
-  panels.forEach(([axis, title, series], number) => {
-    const bottom = (panels.length - 1 - number) * share;
-    const most = Math.max(1, ...Object.values(series).flatMap((points) => points.map(([, y]) => y)));
-    layout[axis.replace("y", "yaxis")] = {
-      domain: [bottom, bottom + share * 0.8], title: { text: title, standoff: 8 }, automargin: true, range: [-most / 12, most * 1.1],
-      tickvals: [0, most], tickformat: ",d", fixedrange: true, gridcolor, zeroline: false,
+    this.chart.onpointerup = (event) => {
+      if (!selection) return;
+      const range = selected(event);
+      selection = selection.remove();
+      if (this.x(range[1]) - this.x(range[0]) > 5) this.show(...range);
     };
-    traces.push(...lineTraces(series, axis, data, unit));
-  });
-  chart.style.height = `${layout.height}px`;
-  Plotly.react(chart, traces, layout, { responsive: true, displayModeBar: false });
-}
+  }
 
-function moveTimeline(chart, { zoom = 1, pan = 0 }) {
-  const [left, right] = chart.layout.xaxis.range;
-  const width = Math.min(chart.whole, (right - left) * zoom);
-  const middle = (left + right) / 2 + pan * width;
-  const start = Math.max(0, Math.min(chart.whole - width, middle - width / 2));
-  Plotly.relayout(chart, { "xaxis.range": [start, start + width] });
+  read(event) {
+    const box = this.chart.getBoundingClientRect();
+    const [x, y] = [event.clientX - box.left, event.clientY - box.top];
+    const row = this.rows.find(({ top, bottom }) => top <= y && y < bottom);
+    const near = row?.items.filter(({ start, end }) => this.x(start) - 6 <= x && x <= this.x(end) + 6) ?? [];
+    near.sort((one, other) => Boolean(other.kind in MARKS || BARS[other.kind].isLabelled) - Boolean(one.kind in MARKS || BARS[one.kind].isLabelled));
+    const texts = near.slice(0, 3).map(({ start, label }) => `${this.clock(start, 1)}: ${label.slice(0, 200)}`);
+    if (row) this.caption.textContent = [row.lane, ...texts].join(" · ");
+  }
+
+  move({ zoom = 1, pan = 0 }) {
+    const [from, to] = this.range;
+    const width = Math.min(this.whole, (to - from) * zoom);
+    const start = Math.max(0, Math.min(this.whole - width, (from + to - width) / 2 + pan * width));
+    this.show(start, start + width);
+  }
+
+  show(from, to) {
+    this.range = [from, Math.max(to, from + 0.02)];
+    this.draw();
+  }
 }

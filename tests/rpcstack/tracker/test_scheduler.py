@@ -37,12 +37,12 @@ class SchedulerMatchesModel(RuleBasedStateMachine):
     def put(self, peer, key, number):
         grant = Grant("host", 1, f"{key}:{number}")
         self.offers = [offer for offer in self.offers if offer[2] != grant] + [(peer, key, grant)]
-        assert self.scheduler.put(peer, key, grant) == self.match()
+        assert [match[:2] for match in self.scheduler.put(peer, key, grant)] == self.match()
 
     @rule(peer=peers, key=keys, priority=st.integers(-1, 1))
     def request(self, peer, key, priority):
         self.requests.append((-priority, next(self.arrivals), peer, key))
-        assert self.scheduler.request(peer, key, priority) == self.match()
+        assert [match[:2] for match in self.scheduler.request(peer, key, priority)] == self.match()
 
     @rule(peer=peers)
     def reconnect(self, peer):
@@ -59,7 +59,7 @@ class SchedulerMatchesModel(RuleBasedStateMachine):
             self.scheduler.suspend(peer)
         else:
             self.offers.sort(key=lambda offer: offer[0] == peer)  # To the back of the line.
-            assert self.scheduler.resume(peer) == self.match()
+            assert [match[:2] for match in self.scheduler.resume(peer)] == self.match()
 
     @invariant()
     def figures_agree(self):

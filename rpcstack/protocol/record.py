@@ -1,0 +1,112 @@
+"""The lines of a tracker's record: a public, versioned format, which docs/night.md describes."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+PART_BYTES = 256 << 20
+HEAD_BYTES = 4096
+_OLDER_PARTS = 7
+_BEGINNING = b'{"event":"header","ms":'
+
+Change = Literal["joined", "left", "fell silent", "spoke again"]
+
+
+class Entry(Struct, tag=str.lower, tag_field="event", omit_defaults=True, gc=False):
+    """One line. None holds a match key."""
+
+    ms: int  # Since 1970.
+
+
+class Header(Entry):
+    """Begins each part, and follows each gap in the writing."""
+
+    format: int
+
+
+class Tracker(Entry):
+    """The tracker says that it is up every few seconds, so that a kill can be dated."""
+
+    state: Literal["started", "up", "stopped"]
+
+
+class Dropped(Entry):
+    """The disk was full or slow, and this many entries before this one are missing."""
+
+    count: int
+
+
+class Presence(Entry):
+    """A device has come or gone. It is known by a gateway's name for it, or else by its address."""
+
+    device: str
+    key: str
+    change: Change
+
+
+class Status(Entry):
+    """What our server or a gateway says of a device. The counts run from its instance's start."""
+
+    device: str
+    instance: str
+    boot: str = ""
+    failures: dict[str, int] = {}
+    restarts: int = 0
+    reboots: int = 0
+    last_failure: str = ""
+    out: str = ""  # Why it cannot serve.
+
+
+class Offer(Entry):
+    """A device is free. An offer that is granted at once shows only as its grant."""
+
+    device: str
+
+
+class Request(Entry):
+    """A client has to wait. A request that is granted at once shows only as its grant."""
+
+    key: str
+    client: str
+    pending: int  # Under that key, after this entry.
+
+
+class Grant(Entry):
+    """A client has been given a device."""
+
+    device: str
+    key: str
+    client: str
+    waited_ms: int = 0
+    pending: int = 0
+
+
+class Abandoned(Entry):
+    """A client has left the queue without a device."""
+
+    key: str
+    client: str
+    waited_ms: int
+    pending: int = 0
+
+
+AnyEntry = Header | Tracker | Dropped | Presence | Status | Offer | Request | Grant | Abandoned
+
+
+def parts_of(path: Path) -> list[Path]:
+    """Newest first."""
+    return [path, *(Path(f"{path}.{number}") for number in range(1, _OLDER_PARTS + 1))]
+
+
+def find_problem(head: bytes) -> str | None:
+    """Why a file that begins so is no record of this format. Its first line may be torn."""
+    first_line = head.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
+    if head and not (first_line and _BEGINNING.startswith(first_line[: len(_BEGINNING)])):
+        return "it is not a tracker's record"
+    if (found := re.search(rb'"format":(\d+)}', first_line)) and int(found[1]) != FORMAT:
+        return f"it has format {int(found[1])}, and this release knows format {FORMAT}"
+    return None

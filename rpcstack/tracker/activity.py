@@ -1,0 +1,78 @@
+"""Turning what the tracker does into entries, for its record and its metrics."""
+
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+import trio
+from msgspec import structs
+
+from rpcstack.protocol import record
+from rpcstack.tracker.peer import Peer
+from rpcstack.tracker.scheduler import Match, Scheduler
+
+_UP_EVERY_S = 10
+
+
+class EntrySink(NamedTuple):
+    """Where entries go, and the calendar's clock, which trio's is not. `add` never waits."""
+
+    add: Callable[[record.Entry], None]
+    now_ms: Callable[[], int]
+
+
+class Activity:
+    """Exists only if something takes entries."""
+
+    def __init__(self, sink: EntrySink, scheduler: Scheduler[Peer]) -> None:
+        self._add, self._now_ms = sink
+        self._count_pending = scheduler.count_pending
+        self._connections: dict[str, Peer] = {}  # Each device's latest.
+
+    async def show_life(self) -> NoReturn:
+        self._add(record.Tracker(self._now_ms(), "started"))
+        try:
+            while True:
+                await trio.sleep(_UP_EVERY_S)
+                self._add(record.Tracker(self._now_ms(), "up"))
+        finally:
+            self._add(record.Tracker(self._now_ms(), "stopped"))
+
+    def changed(self, peer: Peer, change: record.Change) -> None:
+        if change == "joined":
+            self._connections[peer.device] = peer
+        # One that lost power may be back before its old connection is known to be dead.
+        if self._connections.get(peer.device) is peer:
+            self._add(record.Presence(self._now_ms(), peer.device, peer.key, change))
+            if change == "left":
+                del self._connections[peer.device]
+
+    def reported(self, peer: Peer) -> None:
+        info = peer.info
+        if peer.device and info.instance:
+            counts = info.failures or {}, info.restarts or 0, info.reboots or 0
+            words = info.last_failure or "", info.recovery or "stuck" * info.is_stuck
+            status = record.Status(0, peer.device, info.instance, info.boot or "", *counts, *words)
+            if status != peer.last_status:
+                peer.last_status = status
+                self._add(structs.replace(status, ms=self._now_ms()))
+
+    def offered(self, peer: Peer) -> None:
+        self._add(record.Offer(self._now_ms(), peer.device))
+
+    def queued(self, peer: Peer, key: str) -> None:
+        self._add(record.Request(self._now_ms(), key, peer.client, self._count_pending(key)))
+
+    def granted(self, match: Match[Peer], now: float) -> None:
+        client, _, server, key, asked_at = match
+        waited_ms, pending = int(1000 * (now - asked_at)), self._count_pending(key)
+        self._add(
+            record.Grant(self._now_ms(), server.device, key, client.client, waited_ms, pending)
+        )
+
+    def abandoned(self, peer: Peer, requests: list[tuple[str, float]]) -> None:
+        for key, asked_at in requests:
+            waited_ms, pending = (
+                int(1000 * (trio.current_time() - asked_at)),
+                self._count_pending(key),
+            )
+            self._add(record.Abandoned(self._now_ms(), key, peer.client, waited_ms, pending))
