@@ -35,9 +35,8 @@ def tracker_cost(daemons: Daemons) -> None:
 
     samples = [[grant_us(tracker) for tracker in trackers] for _ in range(ROUNDS)]
     plain, recording = map(statistics.median, zip(*samples, strict=True))
-    print(
-        f"CPU a grant, 500 deep: {plain:.1f} µs, recording {recording:.1f} µs, ratio {recording / plain:.2f}"
-    )
+    ratio = recording / plain
+    print(f"CPU a grant, 500 deep: {plain:.1f} µs, recording {recording:.1f} µs, ratio {ratio:.2f}")
 
 
 def made_up_night() -> Iterator[record.Entry]:

@@ -22,7 +22,7 @@ def test_the_wheel_works_outside_the_checkout(pytestconfig, tmp_path):
     ran = command("rpcharness", "run", "-k", "segfaults and finish", "--jobs=1", cwd=tmp_path)
     results = Run.read(tmp_path / "reports/results.json").results
     assert ran.returncode == 0, ran.stdout
-    assert [(one.outcome, "harness/scenarios" in one.command) for one in results] == [
+    assert [(one.outcome, "test_kernel_faults.py::" in one.command) for one in results] == [
         ("held", True)
     ] * 2
 
@@ -36,7 +36,6 @@ def test_the_stack_imports_none_of_the_harnesss_libraries():
         "hypothesis",
         "faker",
         "jinja2",
-        "plotly",
         "rich",
         "tvm",
     } & set(loaded)

@@ -23,7 +23,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Permit user namespaces and ptrace, which Ubuntu restricts
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
-      - run: sudo apt-get update && sudo apt-get install -y redis-server openssh-server mksh toybox busybox
+      - run: sudo apt-get update && sudo apt-get install -y redis-server openssh-server mksh toybox busybox prometheus
       - run: make lint
       - run: make test
         env:

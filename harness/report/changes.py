@@ -1,19 +1,22 @@
 """What has got worse, got better or gone missing since a baseline."""
 
+from collections import Counter
 from typing import NamedTuple
 
-from harness.report.entries import Entry, Scenario, scenarios_of
+from harness.report.entries import Scenario, scenarios_of
 from harness.results import Run
 
 
 class Change(NamedTuple):
     """What is different in one scenario on one target."""
 
-    entry: Entry
+    name: str
+    target: str
     text: str
+    anchor: str | None = None  # If the report has a page for it.
 
     def __str__(self) -> str:
-        return f"{self.entry.name} on {self.entry.result.target}: {self.text}"
+        return f"{self.name} on {self.target}: {self.text}"
 
 
 class Changes(NamedTuple):
@@ -21,7 +24,7 @@ class Changes(NamedTuple):
 
     regressed: list[Change]
     fixed: list[Change]
-    dropped: list[Change]  # Their entries are the baseline's.
+    dropped: list[Change]
 
 
 def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
@@ -37,8 +40,8 @@ def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
             news.append("it is skipped")
         if news:
             text = ", ".join(news) + " (not in the baseline)" * (not old)
-            changes.regressed.append(Change(scenario.worst, text))
-        # A check that merely had nothing to judge this time is not fixed.
+            changes.regressed.append(_change(scenario, text))
+        # In a scenario that still fails, a check may merely have had nothing to judge.
         held = {
             one.check
             for e in scenario.entries
@@ -46,14 +49,31 @@ def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
             if one.verdict == "held"
         }
         held -= {check for check, _ in scenario.troubles}
-        if gone := [c for c, _ in known if c in held or scenario.outcome == "held"]:
-            text = ", ".join(f"'{check}' no longer fails" for check in dict.fromkeys(gone))
-            changes.fixed.append(Change(scenario.worst, text))
-    for identity, old in before.items():
-        if identity not in now and old.outcome != "skipped":
+        if mended := [check for check, _ in known if check in held or scenario.outcome == "held"]:
+            text = ", ".join(f"'{check}' no longer fails" for check in dict.fromkeys(mended))
+            changes.fixed.append(_change(scenario, text))
+    gone = [
+        old for identity, old in before.items() if identity not in now and old.outcome != "skipped"
+    ]
+    targets = {target for _, target in now}
+    for target, count in Counter(old.worst.result.target for old in gone).items():
+        if target not in targets:
+            changes.dropped.append(
+                Change(f"all {count} scenarios", target, "it did not run this time")
+            )
+    for old in gone:
+        if old.worst.result.target in targets:
             was = "it held" if old.outcome == "held" else f"it was {old.outcome}"
-            changes.dropped.append(Change(old.worst, f"{was}, and did not run this time"))
+            changes.dropped.append(
+                Change(old.worst.name, old.worst.result.target, f"{was}, and did not run this time")
+            )
     return changes
+
+
+def _change(scenario: Scenario, text: str) -> Change:
+    entry = scenario.worst
+    anchor = None if scenario.outcome == "skipped" else entry.anchor
+    return Change(entry.name, entry.result.target, text, anchor)
 
 
 def _by_identity(runs: list[Run]) -> dict[tuple[str, str], Scenario]:

@@ -4,10 +4,13 @@ import shutil
 from pathlib import Path
 
 from harness.explore.plan import Plan
+from harness.records import read_night
 from harness.report import write_reports
 from harness.results import Run
 from harness.results.expectations import Expectations
+from harness.results.night import QueueAccount
 from harness.runner.lookup import find_target
+from rpcstack.gateway.devices import read_devices
 from rpcstack.tuner import Journal, Trial
 
 ONE = Path(__file__).with_name("1")
@@ -37,3 +40,17 @@ def test_a_journal(tmp_path):
             0: Trial(0, "ok", 1.5, tries=1),
             1: Trial(1, "timeout", None, "too slow", 2),
         }
+
+
+def test_a_device_file():
+    found = [(one.name, one.key, one.reboot) for one in read_devices(ONE / "devices.toml")]
+    assert found == [("pi-1", "rasp4b", ("sudo", "reboot")), ("phone-1", "android", ())]
+
+
+def test_a_trackers_record():
+    night = read_night(ONE / "record.jsonl")
+    assert [(one.name, one.sessions, one.failures) for one in night.devices] == [
+        ("pi-1", 2, {"disconnect": 1, "timeout": 1, "restart": 1, "reboot": 1})
+    ]
+    assert night.queues == [QueueAccount("rasp4b", 2, 0.5, 3.0, 1, 1)]
+    assert night.gaps == ["The tracker could not write 2 entries."]

@@ -165,21 +165,21 @@ class Timeline {
     return y + 6;
   }
 
-  // In order of time, each below any that it would cover. Returns the height that they take.
+  // Each in the first row that has room for it. Returns the height that they take.
   drawLabels(parent, items, top) {
     const leaders = shape(parent, "g", {});
-    let [row, end, rows] = [-1, -Infinity, 0];
+    const ends = []; // Of the text in each row.
     for (const { start, kind, label } of items.sort((one, other) => one.start - other.start)) {
       const text = shorten(kind === "violation" ? `violated: ${label.split(":")[0]}` : label, Math.min(420, this.width - this.left - 12));
       const [x, width] = [this.x(start), text.length * LETTER_PIXELS];
       const left = Math.max(this.left, Math.min(x + 3, this.width - width));
-      [row, end] = left > end ? [0, left + width] : [row + 1, Math.max(end, left + width)];
-      rows = Math.max(rows, row + 1);
+      const row = [...ends, -Infinity].findIndex((end) => end < left);
+      ends[row] = left + width;
       const y = top + 13 + row * LABEL_PIXELS;
       shape(leaders, "path", { class: `leader ${kind}`, d: `M${x} ${top - 4}V${y}` });
       shape(parent, "text", { class: `label ${kind}`, x: left, y }, text);
     }
-    return rows * LABEL_PIXELS + (rows ? 4 : 0);
+    return ends.length && ends.length * LABEL_PIXELS + 4;
   }
 
   drawPanels(parent, y) {

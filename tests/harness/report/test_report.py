@@ -1,20 +1,23 @@
 """The report, in Chromium with the network off."""
 
-import shutil
+from collections import Counter
 
 import pytest
 from msgspec import structs
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness.api import Profile, controls, faults
 from harness.checks.check import Evidence, Finding
 from harness.kernels.library import FAULTY, good, hang
-from harness.report import publish
+from harness.report import publish, write_reports
+from harness.report.causes import HARM
 from harness.report.statistics import spread
-from harness.results import Run
+from harness.results import Result, Run
+from harness.results.answers import Answer
 from harness.results.measures import KernelFault, Measures
 from harness.runner import JudgedHistory
 from tests.daemons import command
+from tests.harness.report.pages import each_screen, vet_page
 from tests.simulated import simulate
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;|[a](b)"
@@ -45,38 +48,11 @@ def save(folder, *results, finished=True):
     return folder
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")  # Else Playwright's own.
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    trouble = []
-    page = browser.new_context(offline=True).new_page()
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith("file:") or trouble.append(request.url)
-    )
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: trouble.append(dialog.message))
-
-    def open_report(folder):
-        page.goto((folder / "index.html").as_uri())
-        return page
-
-    yield open_report
-    page.context.close()
-    assert not trouble
-
-
 def test_the_first_screen_answers_the_question(visit, tmp_path, sound, unsound):
     page = visit(save(tmp_path, structs.replace(sound, target="other"), unsound))
 
     expect(page.locator(".answer")).to_have_text(["✗ No", "? Not shown"])
-    for text in "job is dead", "What to do:", "Not tried: 15 faulty kernels":
+    for text in "A job lives on", "What to do:", "Not tried: 15 faulty kernels", "1 scenario ran":
         expect(page.get_by_text(text).first).to_be_in_viewport()
 
 
@@ -92,63 +68,120 @@ def test_a_run_that_was_cut_short_is_not_a_yes(visit, tmp_path, sound):
         )
 
 
-def test_filter_follow_a_link_and_zoom_by_keyboard(visit, tmp_path, sound, unsound):
-    page = visit(save(tmp_path, sound, unsound))
-    rows = page.locator("tr.row:visible th")
+def test_the_filter_matches_what_is_on_the_page(visit, tmp_path, sound, unsound):
+    skipped = Result("test_a.py::test_far", "other", True, skipped="it lacks wings")
+    page = visit(save(tmp_path, sound, unsound, structs.replace(sound, target="other"), skipped))
+    names, chips = page.locator(".row:visible .name"), page.locator(".row .chip:visible b")
     page.keyboard.press("/")
     page.keyboard.type("nothing")
-    expect(rows).to_have_count(0)
-    page.get_by_label("Filter scenarios").fill("sound")
-    expect(rows).to_have_text(["sound", "unsound"])
+    expect(names).to_have_count(0)
+    for words, found, targets in [
+        ("", ["sound", "unsound"], ["other", "sim", "sim"]),
+        ("unsound", ["unsound"], ["sim"]),
+        ("OTHER", ["sound"], ["other"]),
+        ("violated", ["unsound"], ["sim"]),
+        ("job is dead", ["unsound"], ["sim"]),
+        ("sim held", ["sound"], ["sim"]),
+        ("skipped wings", ["far"], ["other"]),
+    ]:
+        page.get_by_label("Filter scenarios").fill(words)
+        expect(names).to_have_text(found)
+        assert sorted(chips.all_text_contents()) == targets
+    page.get_by_label("Filter scenarios").fill("")
     page.get_by_label("Only trouble").check()
-    expect(rows).to_have_text(["unsound"])
+    expect(names).to_have_text(["unsound"])
 
-    page.locator("tr.row:visible a").press("Enter")
-    expect(page.locator(".result:visible .legend")).to_contain_text("violation")
-    expect(page.locator(".result:visible .legend")).to_contain_text("injected fault")
+
+def test_a_cause_leads_straight_to_its_evidence_and_back(visit, tmp_path, sound, unsound):
+    mild = structs.replace(sound, findings=[Finding("client told why", "violated", "no word")])
+    page = visit(save(tmp_path, mild, unsound))
+    expect(page.locator(".causes h3")).to_have_text([HARM["job is dead"], HARM["client told why"]])
+
+    page.locator(".causes a").first.click()
+    expect(page.locator(".result:visible .finding").first).to_contain_text("was alive")
+    expect(page.locator(".result:visible .finding").first).to_be_in_viewport()
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == "pytest -k it"
+    page.keyboard.press("Escape")
+    expect(page.locator(".causes")).to_be_in_viewport()
+
+
+def test_the_picture_tells_the_story_of_a_hang(visit, tmp_path, sound, unsound):
+    def labels(result):
+        page = visit(save(tmp_path, result))
+        page.locator(".chart .label").first.wait_for()
+        return page.locator(".chart .label").all_text_contents()
+
+    story = labels(sound)
+    assert story[0].endswith("(sleeps and counts): timeout")
+    assert story[1:4] == ["10 s limit", "job dead", "registered again, new server, counter 0"]
+    story = labels(unsound)
+    assert "registered again, same server, counter 0" in story
+    assert any("is still alive" in label for label in story)
+
+
+def test_zooming_by_button_and_by_mouse(visit, tmp_path, sound):
+    page = visit(save(tmp_path, sound))
 
     def width():
-        left, right = page.locator(".chart:visible").evaluate("chart => chart.layout.xaxis.range")
+        left, right = page.locator(".timeline").evaluate("figure => figure.timeline.range")
         return right - left
 
     whole = width()
     page.get_by_role("button", name="Zoom in").press("Enter")
     assert width() == pytest.approx(whole / 2)
     page.get_by_role("button", name="Whole run").click()
-    box = page.locator(".chart:visible .nsewdrag").first.bounding_box()
-    page.mouse.move(box["x"] + 100, box["y"] + 10)
+    page.locator(".chart .bar.timeout").hover(position={"x": 5, "y": 5}, force=True)
+    expect(page.locator("figcaption")).to_contain_text("(sleeps and counts): timeout")
+    box = page.locator(".chart").bounding_box()
+    page.mouse.move(box["x"] + 300, box["y"] + 30)
     page.mouse.down()
-    page.mouse.move(box["x"] + 200, box["y"] + 10, steps=5)
+    page.mouse.move(box["x"] + 400, box["y"] + 30, steps=5)
     page.mouse.up()
     assert width() < whole / 4
 
-    page.reload()
-    expect(page.locator(".result:visible")).to_contain_text("pytest -k it")
-    page.keyboard.press("Escape")
-    expect(page.get_by_role("heading", name="Scenario by target")).to_be_in_viewport()
+
+def test_the_ledger_tells_tidying_from_a_kill(visit, tmp_path, sound):
+    page = visit(save(tmp_path, sound))
+    ends = page.locator(".ledger td:nth-child(4)").all_text_contents()
+    # The reboot kills a launcher and its server. The tracker and their successors are tidied away.
+    assert Counter(end.strip() for end in ends) == {"stopped": 2, "killed": 2, "tidied away": 3}
 
 
 def test_markup_is_shown_as_typed(visit, tmp_path, unsound):
     page = visit(save(tmp_path, structs.replace(unsound, target=MARKUP)))
 
-    expect(page.locator(".cards h2")).to_contain_text(MARKUP)
-    expect(page.locator(".chart .ytick").nth(1)).to_have_text(f"{MARKUP}-1")
-    expect(page.locator(".result")).to_contain_text(f"{MARKUP}-1: {MARKUP}, ")
+    expect(page.locator(".verdict h2")).to_contain_text(MARKUP)
+    expect(page.locator(".chart .lane").nth(1)).to_contain_text(MARKUP[:15])
+    expect(page.locator(".devices")).to_contain_text(f"{MARKUP}-1")
     expect(page.locator("img")).to_have_count(0)
     assert not set("<[") & set((tmp_path / "summary.md").read_text())
 
 
-def test_themes_and_a_narrow_screen(visit, tmp_path, sound, unsound):
-    page = visit(save(tmp_path, sound, unsound))
-    page.set_viewport_size({"width": 380, "height": 700})
+@each_screen
+def test_every_part_can_be_read_and_reached(visit, tmp_path, sound, unsound, width, scheme):
+    answer = Answer("a job spins", "lives on", None, "nothing", False)
+    results = [
+        structs.replace(one, target=f"target-{number}", answer=answer)
+        for number in range(6)
+        for one in (sound, unsound)
+    ]
+    runs = [structs.replace(Run.begin(7), results=own, finished=True) for own in (results, [sound])]
+    write_reports(runs[:1], tmp_path, baseline=runs[1:])
+    page = visit(tmp_path)
+    vet_page(page, width, scheme)
+    page.locator(".causes a").first.click()
+    expect(page.locator(".chart:visible .bar.timeout")).to_be_visible()
+    vet_page(page, width, scheme)
+
+
+def test_the_theme_can_be_switched(visit, tmp_path, sound):
+    page = visit(save(tmp_path, sound))
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
     page.get_by_role("button", name="Light or dark").click()
-
     assert page.evaluate(background) != light
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    page.locator("tr.row a").last.click()
-    expect(page.locator(".chart:visible .xtitle")).to_have_text("simulated seconds")
 
 
 def test_thinning_never_drops_a_violation(visit, tmp_path):
@@ -165,7 +198,7 @@ def test_thinning_never_drops_a_violation(visit, tmp_path):
 
     kinds = [span.kind for span in thinned.timeline.spans]
     assert (kinds.count("ok") < 1100, kinds.count("timeout")) == (True, 2)
-    expect(page.locator(".chart .scatterlayer .point")).to_have_count(300)
+    assert page.locator(".chart .mark.violation").get_attribute("d").count("M") == 300
 
 
 def test_merging_with_a_baseline(tmp_path, sound, unsound):
@@ -182,8 +215,8 @@ def test_merging_with_a_baseline(tmp_path, sound, unsound):
     assert "Regressed: sound on sim: 'job is dead' is violated" in ran.stdout
     assert "| real | ? Not shown | 1 | 0 | 0 | 0 |" in summary
     assert "### Regressions: 1" in summary
-    assert "in real time" in page
-    assert "in simulated time" in page
+    assert "In real time" in page
+    assert "In simulated time" in page
 
 
 def test_the_spread_of_a_sample():
