@@ -297,3 +297,17 @@ def test_a_kernel_that_prints_at_length_is_not_held_up(daemons):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     assert gateway.run("seq 10000000", limit_s=60) == "ok"
     until(lambda: "lines were dropped" in gateway.daemon.log)
+
+
+def test_a_server_that_registers_again_beside_its_hung_thread_is_not_believed(daemons, tmp_path):
+    unsound = [*OURS, "--on-timeout=harness.controls:FinishWithoutKill", "--grace=0.1"]
+    gateway, note = Gateway(daemons, {"name": "pi", "command": unsound}), tmp_path / "pid"
+    noting = f"print(os.getpid(), file=open('{note}', 'w'), flush=True)"
+    hang = f"import os, time\ndef f(): {noting}; time.sleep(60)"
+    client = f"from tests.daemons import *; call({gateway.tracker.address!r}, {hang!r}, limit_s=60)"
+    with subprocess.Popen([sys.executable, "-c", client]) as leaver:
+        server = noted_process(note)
+        leaver.kill()
+
+    assert call(gateway.tracker.address, "def f(): return 1") == 1
+    assert not is_alive(server)
