@@ -1,6 +1,7 @@
 """`rpcharness report`"""
 
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -23,9 +24,19 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option(
     "--fail-on-regression", is_flag=True, help="Exit with 1 only if something has regressed."
 )
+@click.option(
+    "--since",
+    type=click.DateTime(["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d"]),
+    metavar="'YYYY-MM-DD HH:MM'",
+    help="Report a record only from this local time on.",
+)
 @report_option
 def report(
-    results: tuple[Path, ...], baseline: tuple[Path, ...], fail_on_regression: bool, folder: Path
+    results: tuple[Path, ...],
+    baseline: tuple[Path, ...],
+    fail_on_regression: bool,
+    since: datetime | None,
+    folder: Path,
 ) -> int:
     """Write index.html and summary.md, from results or from a tracker's record.
 
@@ -35,8 +46,10 @@ def report(
     if fail_on_regression and not baseline:
         raise WrongUse("--fail-on-regression needs --baseline")
     if any(map(is_record, (*results, *baseline))):
-        click.echo(write_night(read_night(_the_record(results, baseline)), folder))
+        click.echo(write_night(read_night(_the_record(results, baseline), since), folder))
         return 0
+    if since:
+        raise WrongUse("--since is for a tracker's record")
     runs, earlier = _read(results), _read(baseline) if baseline else None
     click.echo(write_reports(runs, folder, earlier))
     if earlier:

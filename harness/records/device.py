@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import sub
 
 from msgspec.structs import replace
@@ -15,8 +15,10 @@ from rpcstack.protocol import record
 _BLINK_S = 0.5
 _RELAPSE_S = 2  # A device that thaws speaks, and then finds that it must connect again.
 _RECONNECT_S = 15  # With a tracker that has come back.
+_OVERDUE_S, _OVERDUE_FACTOR = 60, 10  # For a stock server's last session, beside its others.
 # The reasons for being out that are news. The others follow from a failure that is counted already.
-_COUNTED = ("disconnect", "silence", "stuck", "unhealthy", "unreachable")
+_COUNTED = ("disconnect", "silence", "stuck", "unhealthy", "unreachable", "quarantined")
+_ABSENCES = ("disconnect", "silence")
 
 
 @dataclass(slots=True)
@@ -24,9 +26,11 @@ class Outage:
     """A time in which a device could not serve."""
 
     began: float
-    cause: str
+    causes: list[str]
     ended: float = math.inf
     shortest_s: float = _BLINK_S  # That counts.
+    cut_s: float = 0  # The length of the session that it cut off.
+    counted_before: list[str] = field(default_factory=list)  # It goes on from an earlier one.
 
     @property
     def counts(self) -> bool:
@@ -36,35 +40,46 @@ class Outage:
 class DeviceNight:
     """Follows a device's sessions, outages and failures."""
 
-    def __init__(self, name: str, key: str) -> None:
+    def __init__(self, name: str, address: str, key: str) -> None:
         self.name, self.key = name, key
-        self.addresses = {name: None}
+        self.address = address  # The latest. Behind a gateway, it is its name.
+        self.addresses = {address: None}
         self.starts, self.ends = array("d"), array("d")  # Of sessions. There may be millions.
         self.outages: list[Outage] = []
         self.failures: list[tuple[float, str, int]] = []  # Time, kind and count.
-        self.is_present = False
+        self._is_present = self._is_silent = False
         self._failed_s = 0.0
-        self._is_failure_paid = True
-        self._is_silent = False
+        self._unsettled_s = 0.0  # Of its last session, if that has ended and may yet prove a loss.
+        self._unfinished_s = 0.0  # Likewise, if it ended only with the tracker.
         self._status: record.Status | None = None
 
+    @property
+    def is_live(self) -> bool:
+        return self._is_present and not self._is_silent
+
+    @property
+    def has_gone(self) -> bool:
+        """On its own, and not because the tracker did."""
+        return not self.is_live and self._is_out and self.outages[-1].shortest_s == _BLINK_S
+
+    @property
+    def has_status(self) -> bool:
+        return self._status is not None
+
     def grant(self, now: float) -> None:
-        if not self.is_present or self._is_out:
-            self.offer(now)
-        if len(self.ends) < len(self.starts):
-            self.ends.append(now)
+        self.offer(now)
         self.starts.append(now)
-        self._is_failure_paid = False
+        self._unsettled_s = 0
 
     def offer(self, now: float) -> None:
         self._end_session(now)
-        self.is_present = True
+        self._is_present, self._unfinished_s = True, 0
         if not self._is_silent:
             self._end_outage(now)
 
     def change(self, now: float, change: record.Change) -> None:
-        self.is_present, self._is_silent = change != "left", change == "fell silent"
-        if change in ("left", "fell silent"):
+        self._is_present, self._is_silent = change != "left", change == "fell silent"
+        if not self.is_live:
             self._begin_outage(now, "disconnect" if change == "left" else "silence")
         elif not (self._status and self._status.out):
             self._end_outage(now)
@@ -73,103 +88,100 @@ class DeviceNight:
         if before := self._status:  # Or else its counts are of a time before the record.
             for kind, count in _news(before, status).items():
                 self.failures.append((now, kind, count))
-                if kind not in ("restart", "reboot") and not self._is_failure_paid:
-                    self._is_failure_paid = True
+                if kind not in ("restart", "reboot"):
                     self._end_session(now)
-                    self._failed_s += self.ends[-1] - self.starts[-1]
+                    self._failed_s, self._unsettled_s = self._failed_s + self._unsettled_s, 0
         # The last words for a stuck server come from its launcher, which gives no counts.
-        self._status = (
-            status if status.out != "stuck" or not before else replace(before, out="stuck")
-        )
+        self._status = replace(before, out="stuck") if before and status.out == "stuck" else status
         if not status.out:
             self._end_outage(now)
         elif before or status.out != "starting":
             self._begin_outage(now, status.out)
 
     def lose_tracker(self, now: float) -> None:
-        self._end_session(now)
+        self._unfinished_s = self._end_session(now) or self._unfinished_s
         if self._is_out:
             self.outages[-1].ended = now
             if not self.outages[-1].counts:  # It only left with the tracker.
-                self.outages.pop()
-                self.is_present = True
+                self._unfinished_s, self._is_present = self.outages.pop().cut_s, True
 
-    def regain_tracker(self, now: float) -> None:
-        was_serving = self.is_present and not self._is_silent
-        self.is_present = self._is_silent = False
-        if was_serving:
-            self.outages.append(Outage(now, "disconnect", shortest_s=_RECONNECT_S))
+    def regain_tracker(self, now: float, lost_at: float) -> None:
+        self._is_present = self._is_silent = False
+        if self.outages and (last := self.outages[-1]).ended == lost_at:
+            self.outages.append(Outage(now, [*last.causes], counted_before=last.causes))
         else:
-            self.outages.append(Outage(now, "still out"))
+            self.outages.append(Outage(now, ["disconnect"], shortest_s=_RECONNECT_S))
 
     def conclude(self, end: float) -> DeviceAccount:
-        is_out = self._is_out
-        held_s = end - self.starts[-1] if len(self.ends) < len(self.starts) else 0
-        self._end_session(end)
+        unfinished_s = self._end_session(end) or self._unfinished_s
         self._end_outage(end)
-        failures = Counter(one.cause for one in self.outages if one.cause in _COUNTED)
+        others_s = max(map(sub, self.ends[:-1], self.starts), default=0)
+        if not self._status and unfinished_s > max(_OVERDUE_S, _OVERDUE_FACTOR * others_s):
+            self.failures.append((self.starts[-1], "no new offer", 1))
+            self._failed_s += unfinished_s
+        failures = Counter[str]()
+        for one in self.outages:
+            failures.update(c for c in one.causes if c in _COUNTED and c not in one.counted_before)
         for _, kind, count in self.failures:
             failures[kind] += count
         lengths = [one.ended - one.began for one in self.outages]
-        longest_s = max(map(sub, self.ends, self.starts), default=0)
-        notes = ["out at the end"] * (
-            is_out and bool(self.outages) and self.outages[-1].ended == end
+        return DeviceAccount(
+            self.name,
+            self.key,
+            len(self.starts),
+            dict(failures.most_common()),
+            round(sum(lengths) + sum(one.cut_s for one in self.outages) + self._failed_s, 3),
+            round(max(lengths, default=0), 3),
+            round(max(map(sub, self.ends, self.starts), default=0), 3),
+            "; ".join(self._notes(end)),
         )
-        notes += ["its longest session had not ended"] * (held_s == longest_s > _RECONNECT_S)
+
+    def _notes(self, end: float) -> list[str]:
+        notes = []
+        if self.outages and self.outages[-1].ended == end:
+            notes.append(f"out at the end ({self.outages[-1].causes[-1]})")
         if self._status is None:
             notes.append("a stock server, which reports no failed session")
         elif self._status.last_failure:
             notes.append(f"last failure: {self._status.last_failure}")
         if others := list(self.addresses)[1:]:
             notes.append(f"also at {', '.join(others[:3])}")
-        return DeviceAccount(
-            self.name,
-            self.key,
-            len(self.starts),
-            dict(failures.most_common()),
-            round(sum(lengths) + self._failed_s, 3),
-            round(max(lengths, default=0), 3),
-            round(longest_s, 3),
-            "; ".join(notes),
-        )
-
-    @property
-    def has_left(self) -> bool:
-        """On its own, and not because the tracker did."""
-        return not self.is_present and self._is_out and self.outages[-1].shortest_s == _BLINK_S
+        return notes
 
     @property
     def _is_out(self) -> bool:
         return bool(self.outages) and self.outages[-1].ended == math.inf
 
-    def _end_session(self, now: float) -> None:
-        if len(self.ends) < len(self.starts):
-            self.ends.append(now)
+    def _end_session(self, now: float) -> float:
+        """Return its length, if one was running."""
+        if len(self.ends) == len(self.starts):
+            return 0
+        self.ends.append(now)
+        self._unsettled_s = now - self.starts[-1]
+        return self._unsettled_s
 
     def _begin_outage(self, now: float, cause: str) -> None:
-        self._end_session(now)
-        if self._is_out:
-            last = self.outages[-1]
+        if cut_s := self._end_session(now):
+            self._unsettled_s = 0
+        if not self._is_out and not self._is_a_relapse(now):
+            self.outages.append(Outage(now, [cause], cut_s=cut_s))
+            return
+        outage = self.outages[-1]
+        outage.ended = math.inf
+        if cause not in (*_ABSENCES, "starting", *outage.causes):
             # A gateway takes its offer back first, and says why just afterwards.
-            if last.cause == "disconnect" and cause not in ("disconnect", "silence", "starting"):
-                last.cause = cause
-        elif (
-            self.outages
-            and now - self.outages[-1].ended < _RELAPSE_S
-            and self._is_unused_since(self.outages[-1].ended)
-        ):
-            self.outages[-1].ended = math.inf
-        else:
-            self.outages.append(Outage(now, cause))
+            outage.causes = [one for one in outage.causes if one != "disconnect"] + [cause]
 
-    def _is_unused_since(self, then: float) -> bool:
-        return len(self.starts) < 2 or self.starts[-2] < then  # A waiting client gets one grant.
+    def _is_a_relapse(self, now: float) -> bool:
+        if not self.outages or now - (ended := self.outages[-1].ended) >= _RELAPSE_S:
+            return False
+        return len(self.starts) < 2 or self.starts[-2] < ended  # A waiting client gets one grant.
 
     def _end_outage(self, now: float) -> None:
         if self._is_out:
             self.outages[-1].ended = now
             if not self.outages[-1].counts:
-                self.outages.pop()
+                self._unsettled_s += self.outages.pop().cut_s
 
 
 def _news(before: record.Status, after: record.Status) -> Counter[str]:

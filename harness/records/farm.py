@@ -11,6 +11,7 @@ from harness.results.night import Night, QueueAccount
 from rpcstack.protocol import record
 
 _NEARBY_PORTS = 10
+_LONGEST_SILENCE_MS = 60_000  # It writes every 10 s.
 
 
 @dataclass(slots=True)
@@ -28,30 +29,30 @@ class _Queue:
 class FarmAccount:
     """Takes a record's entries in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, wants_the_start: bool) -> None:
         self.began_ms: int | None = None
         self._latest_ms = 0
         self._now = 0.0
-        self._devices: dict[str, DeviceNight] = {}  # By each name or address that they have had.
+        self._devices: dict[str, DeviceNight] = {}  # By name.
+        self._at: dict[str, DeviceNight] = {}  # By each address that they have had.
         self._queues: dict[str, _Queue] = defaultdict(_Queue)
         self._depth = 0
         self._depth_times, self._depths = array("d"), array("l")
         self._down: list[tuple[float, float]] = []  # The tracker's outages.
         self._is_stopped = False
-        self._has_seen_start = True
-        self._dropped = self._steps_back = 0
+        self._is_start_missing = wants_the_start
+        self._dropped = self._jumps = 0
 
     def take(self, entry: record.AnyEntry) -> None:
         if type(entry) is record.Header:  # Its time is that of the entry after it.
             return
         if self.began_ms is None:
             self.began_ms = self._latest_ms = entry.ms
-            self._has_seen_start = type(entry) is record.Tracker and entry.state == "started"
+            self._is_start_missing &= not (
+                type(entry) is record.Tracker and entry.state == "started"
+            )
         before = self._now
-        # Time that runs backwards, as when a clock is set, stands still here.
-        self._steps_back += entry.ms < self._latest_ms - 1000
-        self._now = now = before + max(0, entry.ms - self._latest_ms) / 1000
-        self._latest_ms = entry.ms
+        self._now = now = before + self._elapsed_s(entry)
         match entry:
             case record.Grant():
                 self._device(entry.device, entry.key).grant(now)
@@ -68,11 +69,11 @@ class FarmAccount:
                 queue.abandoned += 1
                 queue.longest_wait_ms = max(queue.longest_wait_ms, entry.waited_ms)
             case record.Presence():
-                if entry.change == "joined":
-                    self._recognise(entry.device, entry.key)
-                self._device(entry.device, entry.key).change(now, entry.change)
+                self._note_presence(entry)
             case record.Status():
-                self._device(entry.device).report(now, entry)
+                device = self._device(entry.device)
+                if not (entry.is_repeat and device.has_status):
+                    device.report(now, entry)
             case record.Dropped():
                 self._dropped += entry.count
             case record.Tracker():
@@ -81,16 +82,10 @@ class FarmAccount:
     def conclude(self, name: str, bad_lines: int) -> Night:
         assert self.began_ms is not None
         if self._is_stopped:
-            for device in self._each_device():
+            for device in self._devices.values():
                 device.lose_tracker(self._now)
-        devices = {device.name: device for device in self._each_device()}
+        devices = self._devices
         accounts = worst_first([device.conclude(self._now) for device in devices.values()])
-        gaps = {
-            "It begins in the middle of a run: older parts have gone.": not self._has_seen_start,
-            f"The tracker could not write {self._dropped:,} entries.": self._dropped,
-            f"{bad_lines:,} line(s) are torn or unreadable, and were passed over.": bad_lines,
-            "The clock was set back, so later times of day are off.": self._steps_back,
-        }
         depths = zip(self._depth_times, self._depths, strict=True)
         return Night(
             name,
@@ -102,32 +97,62 @@ class FarmAccount:
             draw([devices[one.name] for one in accounts], depths, self._down, self._now),
             len(self._down),
             sum(end - start for start, end in self._down),
-            [text for text, applies in gaps.items() if applies],
+            self._gaps(bad_lines),
         )
 
-    def _each_device(self) -> list[DeviceNight]:
-        return list(dict.fromkeys(self._devices.values()))
+    def _gaps(self, bad_lines: int) -> list[str]:
+        gaps = {
+            "It begins in the middle of a run: older parts have gone.": self._is_start_missing,
+            f"The tracker could not write {self._dropped:,} entries.": self._dropped,
+            f"{bad_lines:,} line(s) are torn or unreadable, and were passed over.": bad_lines,
+            "The clock was set, or the tracker stood still: earlier times are off.": self._jumps,
+        }
+        return [text for text, applies in gaps.items() if applies]
 
-    def _device(self, name: str, key: str = "") -> DeviceNight:
-        device = self._devices.get(name) or self._devices.setdefault(name, DeviceNight(name, key))
+    def _elapsed_s(self, entry: record.AnyEntry) -> float:
+        """A time in which a running tracker wrote nothing is unknown, and is left out."""
+        assert self.began_ms is not None
+        step_ms, self._latest_ms = entry.ms - self._latest_ms, entry.ms
+        if 0 <= step_ms <= _LONGEST_SILENCE_MS:
+            return step_ms / 1000
+        has_started = type(entry) is record.Tracker and entry.state == "started"
+        if step_ms > 0 and (has_started or type(entry) is record.Dropped):
+            return step_ms / 1000
+        self.began_ms += step_ms  # A clock is right after it has been set.
+        self._jumps += abs(step_ms) > 1000
+        return 0
+
+    def _device(self, address: str, key: str = "") -> DeviceNight:
+        device = self._at.get(address) or self._add_device(address)
         device.key = key or device.key
         return device
 
-    def _recognise(self, address: str, key: str) -> None:
-        """A stock server that is started again may find its port still taken, and use the next."""
-        known = self._devices.get(address)
-        if (
-            known and known.is_present and known.name != address
-        ):  # Another server has this port now.
-            del self._devices[address], known.addresses[address]
-        host, _, port = address.rpartition(":")
-        if address in self._devices or not port.isdecimal():
+    def _add_device(self, address: str) -> DeviceNight:
+        name = f"{address} ({len(self._devices) + 1})" if address in self._devices else address
+        self._at[address] = self._devices[name] = DeviceNight(name, address, "")
+        return self._at[address]
+
+    def _note_presence(self, entry: record.Presence) -> None:
+        address, known = entry.device, self._at.get(entry.device)
+        if known and entry.is_repeat:
             return
-        for distance in range(1, _NEARBY_PORTS):
-            other = self._devices.get(f"{host}:{int(port) - distance}")
-            if other and other.key == key and other.has_left:
-                self._devices[address], other.addresses[address] = other, None
-                return
+        if entry.change in ("joined", "spoke again"):
+            if known and known.is_live and known.address != address:  # Another server is there now.
+                self._add_device(address)
+            elif not known and (moved := self._find_moved(address, entry.key)):
+                self._at[address], moved.addresses[address] = moved, None
+            self._device(address).address = address
+        if (device := self._device(address, entry.key)).address == address:
+            device.change(self._now, entry.change)
+
+    def _find_moved(self, address: str, key: str) -> DeviceNight | None:
+        """A stock server that is started again may find its port still taken, and use the next."""
+        host, _, port = address.rpartition(":")
+        for distance in range(1, _NEARBY_PORTS) if port.isdecimal() and len(port) < 6 else ():
+            other = self._at.get(f"{host}:{int(port) - distance}")
+            if other and other.key == key and other.has_gone:
+                return other
+        return None
 
     def _note_depth(self, key: str, pending: int) -> _Queue:
         queue = self._queues[key]
@@ -142,9 +167,9 @@ class FarmAccount:
         self._is_stopped = state == "stopped"
         if state == "started" and self._now:
             self._down.append((last_heard_at, self._now))
-            for device in self._each_device():
+            for device in self._devices.values():
                 device.lose_tracker(last_heard_at)
-                device.regain_tracker(self._now)
+                device.regain_tracker(self._now, last_heard_at)
             for key in self._queues:
                 self._note_depth(key, 0)
 

@@ -51,7 +51,7 @@ def _sessions(device: DeviceNight, column_s: float) -> Iterator[Span]:
 
 
 def _outages(device: DeviceNight, column_s: float) -> Iterator[Span]:
-    causes = iter(one.cause for one in device.outages)
+    causes = iter(", then ".join(one.causes) for one in device.outages)
     for start, end, count in _bundle(((one.began, one.ended) for one in device.outages), column_s):
         yield Span(
             device.name, start, end, "out", _tally(Counter(next(causes) for _ in range(count)))

@@ -14,7 +14,7 @@ SUMMARY_NAME = "summary.md"
 _SIGNATURES = {
     PAGE_NAME: rb'(?s).*<title>Reliability report</title>\s*<link rel="icon" href="data:,">',
     SUMMARY_NAME: rb"## .+\s+\| target \| answer \| held \| violated \| inconclusive \||"
-    rb"## What happened on the farm\?\s+.+ sessions on ",
+    rb"## What happened on the farm\?\s+.+ sessions? on ",
     FILE_NAME: rb'\{\s*"format":\s*\d+,\s*"began":',
 }
 

@@ -57,7 +57,7 @@ def _times(rows: list[dict[str, Scenario]], target: str, samples: _Samples) -> s
             longest += [None] * any(map(samples_of, row.values()))
         elif own:
             longest.append(None if None in own else max(filter(None, own), default=0))
-    return spread(longest, never="failed")
+    return spread(longest, missing="in failed scenarios")
 
 
 def _availability(scenarios: list[Scenario]) -> str:

@@ -13,18 +13,17 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
 
 
-def spread(samples: Iterable[float | None], never: str = "never") -> str:
+def spread(samples: Iterable[float | None], missing: str = "never happened") -> str:
     """What never happened counts as the longest time, or the worst servers would look best."""
     ordered = sorted(math.inf if sample is None else sample for sample in samples)
     if not ordered:
         return "no sample"
     p95 = ordered[math.ceil(0.95 * len(ordered)) - 1]
-    median, p95_text, worst = (
-        never if value == math.inf else duration(value)
-        for value in (statistics.median(ordered), p95, ordered[-1])
-    )
-    missed = f", {ordered.count(math.inf)} {never}" if math.inf in ordered else ""
-    return f"median {median}, 95th {p95_text}, worst {worst} (n = {len(ordered):,}{missed})"
+    points = {"median": statistics.median(ordered), "95th": p95, "worst": ordered[-1]}
+    times = ", ".join(f"{name} {duration(at)}" for name, at in points.items() if at < math.inf)
+    if count := ordered.count(math.inf):
+        return f"{count:,} of {len(ordered):,} {missing}" + f"; {times}" * bool(times)
+    return f"{times} (n = {len(ordered):,})"
 
 
 def is_a_control(result: Result) -> bool:

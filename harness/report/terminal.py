@@ -54,13 +54,22 @@ def tally(runs: list[Run]) -> str:
 
 
 def headline(night: Night) -> str:
-    """A real night, in one sentence."""
-    devices = f"{len(night.devices):,} device{'s' * (len(night.devices) != 1)}"
-    work = f"{night.sessions:,} sessions on {devices} in {duration(night.duration_s)}"
-    if not night.troubled:
-        return f"{work}, with no trouble that the tracker could see."
-    worst = night.troubled[0]
-    return (
-        f"{work}. {len(night.troubled):,} had trouble, and the worst was {worst.name}, which lost "
-        f"{duration(worst.lost_s)}."
-    )
+    """A real night, in a sentence or three."""
+    sessions, devices = _count(night.sessions, "session"), _count(len(night.devices), "device")
+    sentences = [f"{sessions} on {devices} in {duration(night.duration_s)}."]
+    if night.troubled:
+        worst = night.troubled[0]
+        sentences.append(
+            f"{_count(len(night.troubled), 'device')} had trouble, and the worst was {worst.name}, "
+            f"which lost {duration(worst.lost_s)}."
+        )
+    if night.tracker_restarts:
+        times = _count(night.tracker_restarts, "time")
+        sentences.append(
+            f"The tracker was down {times}, for up to {duration(night.tracker_down_s)}."
+        )
+    return " ".join(sentences if sentences[1:] else [*sentences, "The tracker saw no trouble."])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -2,10 +2,11 @@
 
 import codecs
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 FORMAT = 1
 PART_BYTES = 256 << 20
@@ -46,6 +47,7 @@ class Presence(Entry):
     device: str
     key: str
     change: Change
+    is_repeat: bool = False
 
 
 class Status(Entry):
@@ -59,6 +61,7 @@ class Status(Entry):
     reboots: int = 0
     last_failure: str = ""
     out: str = ""  # Why it cannot serve.
+    is_repeat: bool = False
 
 
 class Offer(Entry):
@@ -97,6 +100,30 @@ class Abandoned(Entry):
 AnyEntry = Header | Tracker | Dropped | Presence | Status | Offer | Request | Grant | Abandoned
 
 
+class LatestStates:
+    """What a reader who begins in the middle must be told of the devices that are there."""
+
+    def __init__(self) -> None:
+        self._presences: dict[str, Presence] = {}
+        self._statuses: dict[str, Status] = {}
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if type(entry) is Presence and entry.change == "left":
+                self._presences.pop(entry.device, None)
+                self._statuses.pop(entry.device, None)
+            elif type(entry) is Presence:
+                self._presences[entry.device] = entry
+            elif type(entry) is Status:
+                self._statuses[entry.device] = entry
+            elif type(entry) is Tracker and entry.state == "started":
+                self._presences, self._statuses = {}, {}
+
+    def repeat(self, ms: int) -> list[Presence | Status]:
+        latest: list[Presence | Status] = [*self._presences.values(), *self._statuses.values()]
+        return [structs.replace(entry, ms=ms, is_repeat=True) for entry in latest]
+
+
 def parts_of(path: Path) -> list[Path]:
     """Newest first."""
     return [path, *(Path(f"{path}.{number}") for number in range(1, _OLDER_PARTS + 1))]
@@ -104,8 +131,9 @@ def parts_of(path: Path) -> list[Path]:
 
 def find_problem(head: bytes) -> str | None:
     """Why a file that begins so is no record of this format. Its first line may be torn."""
-    first_line = head.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
-    if head and not (first_line and _BEGINNING.startswith(first_line[: len(_BEGINNING)])):
+    first_line, *later_lines = head.removeprefix(codecs.BOM_UTF8).split(b"\n")
+    is_mended = not later_lines or any(line.startswith(_BEGINNING) for line in later_lines)
+    if not (first_line.startswith(_BEGINNING) or (_BEGINNING.startswith(first_line) and is_mended)):
         return "it is not a tracker's record"
     if (found := re.search(rb'"format":(\d+)}', first_line)) and int(found[1]) != FORMAT:
         return f"it has format {int(found[1])}, and this release knows format {FORMAT}"

@@ -18,6 +18,7 @@ Port = Annotated[int, Meta(ge=1, le=65535)]
 Key = Annotated[str, Meta(max_length=limits.KEY_BYTES)]
 MatchKey = Annotated[str, Meta(max_length=limits.GREETING_BYTES)]
 HostName = Annotated[str, Meta(max_length=255)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
 DeviceState = Literal["idle", "busy", "unresponsive", "stuck"]
 
 
@@ -86,7 +87,7 @@ class ServerInfo(Struct, frozen=True, omit_defaults=True):
     key: str = ""
     addr: tuple[HostName | None, int] | None = None
     heartbeat_s: Annotated[float, Meta(gt=0)] | None = None
-    restarts: int | None = None
+    restarts: Count | None = None
     last_failure: str | None = None
     state: DeviceState | None = None  # Our tracker puts its own judgement here.
     is_stuck: bool = False  # A field of its own, since stock trackers give no state.
@@ -95,10 +96,10 @@ class ServerInfo(Struct, frozen=True, omit_defaults=True):
     # The counts run from the start of one launcher or gateway, which `instance` stands for.
     instance: str | None = None
     boot: str | None = None  # Changes when a server's machine reboots.
-    failures: dict[str, int] | None = None  # Of sessions, by kind.
+    failures: dict[str, Count] | None = None  # Of sessions, by kind.
     # These are a gateway's. `recovery` says why the device is out, and is empty if it is not.
     name: str | None = None
-    reboots: int | None = None
+    reboots: Count | None = None
     recovery: str | None = None
 
     @property

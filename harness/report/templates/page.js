@@ -9,15 +9,18 @@ function showTimelines() {
 }
 
 // A result matches by all that is shown of it: its group, its name, and the words on its chip.
+// A target's whole name matches only that target.
 function filterScenarios() {
   const words = find("#filter").value.toLowerCase().split(/\s+/);
   const wantsSkipped = find("#skipped").checked || words.some((word) => word.startsWith("skip"));
+  const targets = new Set(findAll(".row .chip b").map((name) => name.textContent.toLowerCase()));
   for (const group of findAll(".group")) {
     for (const row of findAll(".row", group)) {
       for (const chip of findAll(".chip", row)) {
         const text = [find("h3", group), find(".name", row), chip].map((one) => one.textContent).join(" ").toLowerCase();
         const isWanted = find("#trouble").checked ? chip.matches(".violated, .inconclusive") : wantsSkipped || !chip.matches(".skipped");
-        chip.hidden = !isWanted || !words.every((word) => text.includes(word));
+        const target = find("b", chip).textContent.toLowerCase();
+        chip.hidden = !isWanted || !words.every((word) => (targets.has(word) ? word === target : text.includes(word)));
       }
       row.hidden = !find(".chip:not([hidden])", row);
     }

@@ -45,7 +45,8 @@ function drawBars(parent, kind, d, id) {
 
 const shorten = (text, pixels) => {
   const most = Math.floor(pixels / LETTER_PIXELS);
-  return text.length > most ? `${text.slice(0, most - 1)}…` : text;
+  const half = Math.floor((most - 1) / 2); // Names often differ only at their ends.
+  return text.length > most ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
 };
 
 class Timeline {

@@ -20,6 +20,7 @@ from rpcstack.protocol import record
 _BACKLOG_ENTRIES = 200_000
 _WRITE_EVERY_S = 0.2
 _PARTING_S = 2
+_encoder = msgspec.json.Encoder()
 
 
 def now_ms() -> int:
@@ -38,6 +39,7 @@ class RecordFile:
         self._part_bytes = part_bytes
         self._file: FileIO | None = None
         self._needs_header = True
+        self._latest = record.LatestStates()
         self._backlog: list[record.Entry] = []
         # Each count has one writer, so that neither thread needs a lock.
         self._refused = self._unwritten = self._noted = 0
@@ -63,20 +65,20 @@ class RecordFile:
     def _claim(self) -> None:
         """Refuse what is not ours to append to or to rotate away. A pipe is opened later."""
         try:
-            for part in filter(Path.is_file, self._parts):
-                with part.open("rb") as file:
-                    if problem := record.find_problem(file.read(record.HEAD_BYTES)):
-                        raise CannotStart(f"cannot record to {part}: {problem}; name another file")
+            for part in self._parts:
+                _vet(part)
             if self._path.is_file() or self._path.is_dir() or not self._path.exists():
                 self._file = self._open()
         except BlockingIOError:
             raise CannotStart(f"another tracker is recording to {self._path}") from None
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise CannotStart(f"cannot record to {self._path}: {error.strerror}") from None
+                raise CannotStart(
+                    f"cannot record to {error.filename or self._path}: {error.strerror}"
+                ) from None
 
     def _keep_writing(self) -> None:
-        encoder, is_last, problem = msgspec.json.Encoder(), False, None
+        is_last, problem = False, None
         while not is_last:
             is_last = self._is_closing.wait(_WRITE_EVERY_S)
             batch = self._backlog[:]
@@ -86,13 +88,15 @@ class RecordFile:
             notice = [record.Dropped(batch[0].ms, missing)] if batch and missing else []
             try:
                 if batch:
-                    self._write(encoder.encode_lines(notice + batch), batch[0].ms)
+                    self._write(_encoder.encode_lines(notice + batch), batch[0].ms)
                     self._noted, problem = dropped, None
             except OSError as error:
                 self._unwritten += len(batch)
                 self._close_file()
                 if problem != error.strerror:
-                    self._on_trouble(f"cannot write to {self._path}: {(problem := error.strerror)}")
+                    problem = error.strerror
+                    self._on_trouble(f"cannot write to {error.filename or self._path}: {problem}")
+            self._latest.note(batch)
         self._close_file()
 
     def _write(self, lines: bytes, first_ms: int) -> None:
@@ -104,14 +108,15 @@ class RecordFile:
         self._file = file = self._file or self._open()
         is_empty = file.seekable() and not os.fstat(file.fileno()).st_size
         if self._needs_header or is_empty:
-            header = msgspec.json.encode(record.Header(first_ms, record.FORMAT))
-            lines = b"\n" * self._is_torn(file) + header + b"\n" + lines
+            top = record.Header(first_ms, record.FORMAT), *self._latest.repeat(first_ms)
+            lines = b"\n" * self._is_torn(file) + _encoder.encode_lines(top) + lines
         rest = memoryview(lines)
         while rest:
             rest = rest[file.write(rest) :]
         self._needs_header = False
 
     def _open(self) -> FileIO:
+        _vet(self._path)  # Another file may have been moved there.
         file = FileIO(self._path, "a")
         try:
             if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -130,6 +135,8 @@ class RecordFile:
             return written.read(1) != b"\n"
 
     def _rotate(self) -> None:
+        for part in self._parts:
+            _vet(part)
         for newer, older in reversed(list(pairwise(self._parts))):
             with suppress(FileNotFoundError):
                 newer.replace(older)
@@ -140,3 +147,10 @@ class RecordFile:
             self._file = None
             with suppress(OSError):
                 file.close()
+
+
+def _vet(part: Path) -> None:
+    if part.is_file():
+        with part.open("rb") as file:
+            if problem := record.find_problem(file.read(record.HEAD_BYTES)):
+                raise OSError(errno.EEXIST, f"{problem}; move it, or name another file", str(part))

@@ -1,5 +1,7 @@
 """Several runs in one report, a baseline, and figures that are compared."""
 
+import math
+import operator
 import os
 import re
 import shlex
@@ -79,16 +81,17 @@ def test_a_failure_never_improves_a_figure(scenarios):
     columns = side_by_side(judge_targets([run_of(*results)])).columns
 
     def costs(figures):
-        spreads = (figures["time to kill"], figures["time to recover"])
-        words = [re.findall(r"(?:median|95th|worst) ([\d.]+|failed)", one) for one in spreads]
-        seconds = [
-            [float(word.replace("failed", "inf")) for word in own] or [0] * 3 for own in words
-        ]
-        return [*seconds[0], *seconds[1], -float(figures["availability under faults"][:-1])]
+        """A point that is left out lies among the failures."""
+        found = [-float(figures["availability under faults"][:-1])]
+        for text in figures["time to kill"], figures["time to recover"]:
+            for point in "median", "95th", "worst":
+                seconds = re.search(rf"{point} ([\d.]+) s", text)
+                found.append(
+                    float(seconds[1]) if seconds else 0 if text == "no sample" else math.inf
+                )
+        return found
 
-    assert all(
-        map(float.__ge__, map(float, costs(columns["broken"])), map(float, costs(columns["sound"])))
-    )
+    assert all(map(operator.ge, costs(columns["broken"]), costs(columns["sound"])))
 
 
 def test_the_command_runs_that_one_scenario_again_from_any_folder(tmp_path, pytestconfig):

@@ -1,5 +1,7 @@
 """From a tracker's record to the report of a night."""
 
+from datetime import datetime
+
 import msgspec
 import pytest
 from playwright.sync_api import expect
@@ -25,9 +27,10 @@ def write(path, *entries):
 
 @pytest.fixture
 def account(tmp_path):
-    def account(*entries):
-        entries = r.Tracker(0, "started"), *entries, r.Tracker(1000, "up")
-        night = read_night(write(tmp_path / "farm.jsonl", *entries))
+    def account(*entries, down=(0, 0), since=None):
+        beats = [r.Tracker(t, "up") for t in range(10, 1001, 10) if not down[0] <= t <= down[1]]
+        entries = sorted([r.Tracker(0, "started"), *entries, *beats], key=lambda entry: entry.ms)
+        night = read_night(write(tmp_path / "farm.jsonl", *entries), since)
         return {one.name: (one.failures, one.lost_s, one.longest_outage_s) for one in night.devices}
 
     return account
@@ -81,6 +84,7 @@ def test_only_a_device_that_does_not_return_is_blamed_for_the_trackers_restart(a
         r.Tracker(100, "stopped"),
         r.Tracker(400, "started"),
         presence(405, "joined"),
+        down=(100, 400),
     )
     assert found == {"b:1": ({"disconnect": 1}, 600, 600), "a:1": ({}, 0, 0)}
 
@@ -97,6 +101,66 @@ def test_counts_go_on_across_launchers_and_those_before_the_record_are_left_out(
     assert found == {"a:1": ({"timeout": 2, "restart": 1, "reboot": 1}, 10, 0)}
 
 
+def test_a_frozen_server_that_is_replaced_on_the_next_port_is_the_same_device(account):
+    found = account(
+        presence(0, "joined"),
+        *(presence(10, "fell silent"), presence(20, "joined", "a:2"), presence(30, "left")),
+        *(presence(100, "fell silent", "a:2"), presence(105, "joined", "a:2")),
+        *(presence(200, "joined"), presence(900, "left")),  # A second server takes the first port.
+    )
+    assert found == {"a:1 (2)": ({"disconnect": 1}, 100, 100), "a:1": ({"silence": 2}, 15, 10)}
+
+
+@pytest.mark.parametrize("ending", [[], [presence(1000, "left"), r.Tracker(1000, "stopped")]])
+def test_a_stock_server_that_never_offers_itself_again(account, ending):
+    grants = [r.Grant(t, "a:1", "board", "me") for t in (1, 5, 10)]
+    ending = [msgspec.structs.replace(one, ms=1000.001) for one in ending]
+    ((failures, lost_s, _),) = account(presence(0, "joined"), *grants, *ending).values()
+    assert (failures, round(lost_s)) == ({"no new offer": 1}, 990)
+
+
+def test_a_session_that_ends_in_a_disconnect_is_lost_time(account):
+    found = account(
+        r.Grant(10, "a:1", "board", "me"), presence(610, "left"), presence(640, "joined")
+    )
+    assert found == {"a:1": ({"disconnect": 1}, 630, 30)}
+
+
+def test_each_reason_of_a_gateways_counts_once_even_across_the_trackers_kill(account):
+    def status(t, out):
+        return r.Status(t, "a:1", "one", out=out)
+
+    found = account(
+        *(presence(0, "joined"), status(0, ""), presence(10, "left"), presence(10, "joined")),
+        *(status(11, "restarting"), status(20, "unreachable"), status(90, "quarantined")),
+        *(r.Tracker(200, "started"), presence(201, "joined"), status(201, "quarantined")),
+        down=(105, 200),
+    )
+    assert found == {"a:1": ({"unreachable": 1, "quarantined": 1}, 889, 800)}
+
+
+def test_a_clock_that_is_set_costs_no_device_any_time(tmp_path):
+    entries = (
+        r.Tracker(0, "started"),
+        presence(1, "left"),
+        r.Tracker(3, "up"),
+        presence(90_000, "joined"),
+    )
+    night = read_night(write(tmp_path / "farm.jsonl", *entries))
+    assert (night.devices[0].lost_s, "The clock was set" in night.gaps[0]) == (2, True)
+
+
+def test_since_leaves_out_what_came_before(account):
+    found = account(
+        *(presence(0, "joined", name) for name in ("a:1", "retired:1")),
+        *(r.Status(t, "a:1", "one", failures={"crash": t}) for t in (0, 5)),
+        presence(20, "left", "retired:1"),
+        r.Status(600, "a:1", "one", failures={"crash": 6}),
+        since=datetime.fromtimestamp(1_800_000_500),
+    )
+    assert found == {"a:1": ({"crash": 1}, 0, 0)}
+
+
 def test_rotated_parts_torn_lines_and_a_line_that_is_being_written(tmp_path):
     write(tmp_path / "farm.jsonl.2", r.Tracker(0, "started"), r.Grant(1, "a:1", "board", "me"))
     with write(tmp_path / "farm.jsonl.1", r.Grant(2, "a:1", "board", "me")).open("a") as file:
@@ -108,7 +172,7 @@ def test_rotated_parts_torn_lines_and_a_line_that_is_being_written(tmp_path):
     ran = command("rpcharness", "report", *tmp_path.glob("farm*"), cwd=tmp_path)
 
     assert ran.returncode == 0
-    assert ran.stdout.startswith("3 sessions on 1 device in 3.0 s, with no trouble")
+    assert ran.stdout.startswith("3 sessions on 1 device in 3.0 s. The tracker saw no trouble.")
     assert "could not write 9 entries" in ran.stdout
     assert "1 line(s) are torn" in ran.stdout
     assert command("rpcharness", "report", "farm.jsonl", cwd=tmp_path).stdout == ran.stdout

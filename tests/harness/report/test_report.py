@@ -153,7 +153,7 @@ def test_markup_is_shown_as_typed(visit, tmp_path, unsound):
     page = visit(save(tmp_path, structs.replace(unsound, target=MARKUP)))
 
     expect(page.locator(".verdict h2")).to_contain_text(MARKUP)
-    expect(page.locator(".chart .lane").nth(1)).to_contain_text(MARKUP[:15])
+    expect(page.locator(".chart .lane").nth(1)).to_contain_text(MARKUP[:8])
     expect(page.locator(".devices")).to_contain_text(f"{MARKUP}-1")
     expect(page.locator("img")).to_have_count(0)
     assert not set("<[") & set((tmp_path / "summary.md").read_text())
@@ -221,4 +221,4 @@ def test_merging_with_a_baseline(tmp_path, sound, unsound):
 
 def test_the_spread_of_a_sample():
     assert spread(range(1, 101)) == "median 50.5 s, 95th 95.0 s, worst 100.0 s (n = 100)"
-    assert spread([1, None, 2]) == "median 2.0 s, 95th never, worst never (n = 3, 1 never)"
+    assert spread([1, None, 2]) == "1 of 3 never happened; median 2.0 s"

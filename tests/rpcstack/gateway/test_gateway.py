@@ -299,8 +299,8 @@ def test_a_kernel_that_prints_at_length_is_not_held_up(daemons):
     until(lambda: "lines were dropped" in gateway.daemon.log)
 
 
-def test_a_server_that_registers_again_beside_its_hung_thread_is_not_believed(daemons, tmp_path):
-    unsound = [*OURS, "--on-timeout=harness.controls:FinishWithoutKill", "--grace=0.1"]
+def test_a_job_on_a_thread_dies_with_its_server_when_its_client_leaves(daemons, tmp_path):
+    unsound = [*OURS, "--on-timeout=harness.controls:FinishWithoutKill"]
     gateway, note = Gateway(daemons, {"name": "pi", "command": unsound}), tmp_path / "pid"
     noting = f"print(os.getpid(), file=open('{note}', 'w'), flush=True)"
     hang = f"import os, time\ndef f(): {noting}; time.sleep(60)"

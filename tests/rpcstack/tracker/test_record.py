@@ -95,10 +95,10 @@ def test_it_goes_on_after_a_kill_that_tore_its_last_line(daemons, tmp_path):
 
 @pytest.mark.parametrize("name", ["notes", "notes.3"])
 def test_it_never_appends_to_a_users_file_or_rotates_one_away(tmp_path, name):
-    (tmp_path / name).write_text("mine\n")
+    (tmp_path / name).write_text('{\n  "mine": 1\n}\n')
     ran = command("rpcstack", "tracker", "--record=notes", cwd=tmp_path)
     assert (ran.returncode, "not a tracker's record" in ran.stderr) == (2, True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine\n"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{\n  "mine": 1\n}\n']
 
 
 @pytest.mark.parametrize("disk", ["full", "stuck"])
@@ -128,6 +128,23 @@ def test_rotation_keeps_the_latest_parts_and_a_removed_file_is_made_again(tmp_pa
         *([n] for n in range(9, 2, -1)),
     ]
     assert ({part[0]["format"] for part in parts}, troubles) == ({1}, [])
+
+
+def test_a_new_part_repeats_what_is_known_and_a_file_that_is_moved_in_is_left_alone(tmp_path):
+    path, troubles = tmp_path / "farm.jsonl", []
+    file = RecordFile(path, troubles.append)
+    file.add(record.Presence(1, "a:1", "board", "joined"))
+    file.add(record.Status(1, "a:1", "one", failures={"crash": 5}))
+    until(lambda: "crash" in path.read_text())
+    (tmp_path / "mine").write_text("mine")
+    (tmp_path / "mine").replace(path)
+    file.add(record.Offer(2, "a:1"))
+    until(lambda: troubles)
+    assert path.read_text() == "mine"
+    path.unlink()
+    file.add(record.Status(3, "a:1", "one", failures={"crash": 6}))
+    file.close()
+    assert [one.failures for one in read_night(path).devices] == [{"crash": 1}]
 
 
 def test_what_a_full_disk_cost_is_noted_once_it_has_room(tmp_path):
@@ -191,6 +208,11 @@ def test_the_metrics_and_who_may_have_them(metrics_port):
         assert peer.recv(99).startswith(b"HTTP/1.1 403")
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.2", metrics_port))
+
+
+def test_a_count_that_no_metric_could_hold_is_refused(daemons):
+    reply = Peer(daemons.tracker().address).ask([5, {"key": "server:a", "restarts": 10**400}])
+    assert reply[0] == -1
 
 
 def test_a_real_prometheus_scrapes_them(daemons, tmp_path, metrics_port):
