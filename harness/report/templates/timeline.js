@@ -171,14 +171,16 @@ class Timeline {
     const leaders = shape(parent, "g", {});
     const ends = []; // Of the text in each row.
     for (const { start, kind, label } of items.sort((one, other) => one.start - other.start)) {
-      const text = shorten(kind === "violation" ? `violated: ${label.split(":")[0]}` : label, Math.min(420, this.width - this.left - 12));
-      const [x, width] = [this.x(start), text.length * LETTER_PIXELS];
-      const left = Math.max(this.left, Math.min(x + 3, this.width - width));
+      const text = shorten(kind === "violation" ? `violated: ${label.split(":")[0]}` : label, Math.min(420, 0.92 * (this.width - this.left)));
+      const element = shape(parent, "text", { class: `label ${kind}` }, text);
+      const [x, width] = [this.x(start), element.getComputedTextLength() + 4];
+      const left = Math.max(0, Math.min(x + 3, this.width - width));
       const row = [...ends, -Infinity].findIndex((end) => end < left);
       ends[row] = left + width;
       const y = top + 13 + row * LABEL_PIXELS;
       shape(leaders, "path", { class: `leader ${kind}`, d: `M${x} ${top - 4}V${y}` });
-      shape(parent, "text", { class: `label ${kind}`, x: left, y }, text);
+      element.setAttribute("x", left);
+      element.setAttribute("y", y);
     }
     return ends.length && ends.length * LABEL_PIXELS + 4;
   }

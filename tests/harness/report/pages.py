@@ -6,10 +6,13 @@ from axe_playwright_python.sync_playwright import Axe
 each_screen = pytest.mark.parametrize(
     ("width", "scheme"), [(1280, "light"), (1280, "dark"), (360, "light"), (360, "dark")]
 )
-# What sticks out of the window, unless it is in a box that scrolls.
+# What sticks out of the window or of its chart, unless it is in a box that scrolls.
 CUT_OFF = """[...document.querySelectorAll("main *")]
   .filter((one) => one.checkVisibility() && !one.closest(".scroll, pre, path"))
-  .filter((one) => one.getBoundingClientRect().right > innerWidth + 1)
+  .filter((one) => {
+    const edge = one.closest(".chart")?.getBoundingClientRect().right ?? innerWidth;
+    return one.getBoundingClientRect().right > edge + 1;
+  })
   .map((one) => one.outerHTML.slice(0, 100))"""
 
 
