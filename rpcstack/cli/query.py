@@ -76,10 +76,10 @@ def render(address: Address, summary: Summary) -> str:
         ],
         "key": [one.key for one in servers],
         "state": [one.state for one in servers],
-        "held by": [_holder(one) for one in servers],
         "restarts": [one.restarts for one in servers],
         "reboots": [one.reboots for one in servers],
         "last failure": [one.last_failure for one in servers],
+        "held by": [_holder(one) for one in servers],
     }
     if not any(columns["name"]):  # Only a gateway gives these.
         del columns["name"], columns["reboots"]

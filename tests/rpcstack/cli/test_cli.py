@@ -91,7 +91,7 @@ def test_query_tells_devices_apart(daemons):
         }
         rows = [line.split() for line in command("rpcstack", "query", env=env).stdout.splitlines()]
 
-    states = [row[1:3] for row in rows if len(row) == 5 and row[1].startswith("server:")]
+    states = [row[1:3] for row in rows if len(row) >= 5 and row[1].startswith("server:")]
     assert states == [
         ["server:busy", "busy"],
         ["server:frozen", "unresponsive"],
