@@ -19,7 +19,7 @@ from benchmarks.wire import cpu_s, pump_grants
 from rpcstack.protocol import record
 from tests.daemons import Daemons
 
-GRANTS, ROUNDS = 100_000, 7
+GRANTS, ROUNDS = 100_000, 15
 DEVICES, SESSIONS = 100, 1_000_000
 
 

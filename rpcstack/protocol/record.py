@@ -99,6 +99,8 @@ class Abandoned(Entry):
 
 AnyEntry = Header | Tracker | Dropped | Presence | Status | Offer | Request | Grant | Abandoned
 
+_STATE_CHANGES = {Presence, Status, Tracker}
+
 
 class LatestStates:
     """What a reader who begins in the middle must be told of the devices that are there."""
@@ -108,7 +110,7 @@ class LatestStates:
         self._statuses: dict[str, Status] = {}
 
     def note(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
+        for entry in [one for one in entries if type(one) in _STATE_CHANGES]:
             if type(entry) is Presence and entry.change == "left":
                 self._presences.pop(entry.device, None)
                 self._statuses.pop(entry.device, None)
