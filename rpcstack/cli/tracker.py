@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from rpcstack.cli.terminal import StockCommand
 from rpcstack.events import Listening, RecordTrouble
 from rpcstack.host import CannotStart, Host
 from rpcstack.host.linux import LinuxHost
-from rpcstack.host.linux.record_file import RecordFile, now_ms
+from rpcstack.host.linux.record_file import RecordFile
 from rpcstack.host.network import reason
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.record import Entry
@@ -69,7 +70,7 @@ async def _serve(
         if metrics_port:
             await _serve_with_metrics(host, settings, file, metrics_port)
         else:
-            await Tracker(host, settings, EntrySink(file.add, now_ms) if file else None).run()
+            await Tracker(host, settings, EntrySink(file.add, time.time_ns) if file else None).run()
 
 
 async def _serve_with_metrics(
@@ -84,7 +85,7 @@ async def _serve_with_metrics(
         if file:
             file.add(entry)
 
-    service = Tracker(host, settings, EntrySink(add, now_ms))
+    service = Tracker(host, settings, EntrySink(add, time.time_ns))
     metrics = Metrics(service.typed_summary, lambda: file.dropped if file else 0)
     try:
         listener = await host.listen(Address(settings.host, port))

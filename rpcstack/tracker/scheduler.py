@@ -20,6 +20,7 @@ class Match(NamedTuple, Generic[Peer]):
     server: Peer
     key: str
     asked_at: float
+    pending: int  # Requests that still wait under that key.
 
 
 @dataclass(slots=True)
@@ -131,7 +132,7 @@ class Scheduler(Generic[Peer]):
                 offer, server = line.offers.popitem(last=False)
                 _, asked_at = self._accounts[client].requests.pop(ticket)
                 del self._accounts[server].offers[offer], self._offered_by[offer]
-                matches.append(Match(client, offer, server, key, asked_at))
+                matches.append(Match(client, offer, server, key, asked_at, len(line.requests)))
         self._tidy(key, line)
         return matches
 

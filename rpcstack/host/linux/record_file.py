@@ -5,7 +5,6 @@ import fcntl
 import os
 import stat
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
@@ -21,10 +20,6 @@ _BACKLOG_ENTRIES = 200_000
 _WRITE_EVERY_S = 0.2
 _PARTING_S = 2
 _encoder = msgspec.json.Encoder()
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class RecordFile:
