@@ -92,7 +92,7 @@ def told_of(job: Job) -> str:
     if ended.silent:
         return "nothing"
     reason = {
-        "ok": "the result",
+        "ok": "its result",
         "error": "the error",
         "timeout": "timeout" if ended.told else "no reason",
         "exit": f"exit code {ended.status}",
