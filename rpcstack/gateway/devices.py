@@ -69,9 +69,8 @@ class Device(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
                 f"and a key {limits.KEY_BYTES} bytes"
             )
         for name, value in self.environment.items():
-            if not re.fullmatch(r"(?!RPCSTACK_MARK$)[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in str(
-                value
-            ):
+            is_variable = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
+            if not is_variable or name == "RPCSTACK_MARK" or "\0" in str(value):
                 raise ValueError(f"its environment cannot set {name!r}")
         for field, known in _PLACEHOLDERS.items():
             command = getattr(self, field)

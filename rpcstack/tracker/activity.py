@@ -12,7 +12,7 @@ from rpcstack.tracker.peer import Peer
 from rpcstack.tracker.scheduler import Match, Scheduler
 
 _UP_EVERY_S = 10
-_NS = 1_000_000  # In a millisecond.
+_NS = 1_000_000  # In a millisecond. Divided in place: a helper would cost each grant three calls.
 
 
 class EntrySink(NamedTuple):
@@ -71,8 +71,6 @@ class Activity:
 
     def abandoned(self, peer: Peer, requests: list[tuple[str, float]]) -> None:
         for key, asked_at in requests:
-            waited_ms, pending = (
-                int(1000 * (trio.current_time() - asked_at)),
-                self._count_pending(key),
-            )
+            waited_ms = trunc(1000 * (trio.current_time() - asked_at))
+            pending = self._count_pending(key)
             self._add(record.Abandoned(self._now_ns() // _NS, key, peer.client, waited_ms, pending))
