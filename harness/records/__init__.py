@@ -5,10 +5,10 @@ from datetime import datetime
 from pathlib import Path
 
 from harness.errors import WrongUse
-from harness.records.farm import FarmAccount
+from harness.records.farm import FarmAccount, is_start
 from harness.records.parts import RecordParts, is_record
 from harness.results.night import Night
-from rpcstack.protocol.record import AnyEntry, LatestStates, Tracker
+from rpcstack.protocol.record import AnyEntry, LatestStates
 
 __all__ = ["is_record", "read_night"]
 
@@ -28,7 +28,7 @@ def _from(since: datetime, entries: Iterator[AnyEntry]) -> Iterator[AnyEntry]:
     latest, since_ms = LatestStates(), 1000 * since.timestamp()
     for entry in entries:
         if entry.ms >= since_ms:
-            if not (isinstance(entry, Tracker) and entry.state == "started"):
+            if not is_start(entry):
                 yield from latest.repeat(entry.ms)
             yield entry
             yield from entries

@@ -48,9 +48,7 @@ class FarmAccount:
             return
         if self.began_ms is None:
             self.began_ms = self._latest_ms = entry.ms
-            self._is_start_missing &= not (
-                type(entry) is record.Tracker and entry.state == "started"
-            )
+            self._is_start_missing &= not is_start(entry)
         before = self._now
         self._now = now = before + self._elapsed_s(entry)
         match entry:
@@ -115,8 +113,7 @@ class FarmAccount:
         step_ms, self._latest_ms = entry.ms - self._latest_ms, entry.ms
         if 0 <= step_ms <= _LONGEST_SILENCE_MS:
             return step_ms / 1000
-        has_started = type(entry) is record.Tracker and entry.state == "started"
-        if step_ms > 0 and (has_started or type(entry) is record.Dropped):
+        if step_ms > 0 and (is_start(entry) or type(entry) is record.Dropped):
             return step_ms / 1000
         self.began_ms += step_ms  # A clock is right after it has been set.
         self._jumps += abs(step_ms) > 1000
@@ -172,6 +169,10 @@ class FarmAccount:
                 device.regain_tracker(self._now, last_heard_at)
             for key in self._queues:
                 self._note_depth(key, 0)
+
+
+def is_start(entry: record.AnyEntry) -> bool:
+    return type(entry) is record.Tracker and entry.state == "started"
 
 
 def _sum_up(key: str, queue: _Queue) -> QueueAccount:
