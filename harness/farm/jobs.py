@@ -128,6 +128,8 @@ class JobWatcher:
         longest_pause_s = pause_s if self._may_run_again else self._limits.slack_s
         while followed in self._followed and (seen := await self._look(followed)):
             self._note(followed, seen)
+            if followed.is_dead.is_set():
+                return
             with trio.move_on_after(pause_s):
                 await followed.is_dead.wait()
             pause_s = min(pause_s * 1.5, longest_pause_s)

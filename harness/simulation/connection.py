@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import trio
 
+from harness.simulation.clock import Alarm, current_clock
 from harness.simulation.process import Process
 from harness.targets.link import BOTH, Direction, Link
 from rpcstack.host import CHUNK_BYTES
@@ -34,26 +35,6 @@ def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-class _Alarm:
-    """Wakes its waiters at a time that others may bring forward: one wake-up for each message."""
-
-    def __init__(self) -> None:
-        self._waiters: dict[trio.CancelScope, None] = {}
-
-    async def wait(self, until: float) -> None:
-        with trio.move_on_at(until) as scope:
-            self._waiters[scope] = None
-            try:
-                await trio.sleep_forever()
-            finally:
-                del self._waiters[scope]
-
-    def ring_at(self, when: float) -> None:
-        for scope in self._waiters:
-            if when < scope.deadline:
-                scope.deadline = when
-
-
 class ConnectionEnd:
     """One end of a connection."""
 
@@ -61,6 +42,7 @@ class ConnectionEnd:
 
     def __init__(self, route: Route, way: Direction, local: Address, peer: Address) -> None:
         self.local, self.peer = local, peer
+        self._clock = clock = current_clock()
         self._route = route
         self._way = way  # Of what it sends.
         self._inbox: deque[tuple[float, bytes]] = deque()
@@ -72,7 +54,7 @@ class ConnectionEnd:
         self._probe_s = self._fail_s = 0
         self._cut_off_at = 0.0
         self._is_closed = self._is_forgotten = self._is_probing = False
-        self._readable, self._writable, self._hung_up = _Alarm(), _Alarm(), _Alarm()
+        self._readable, self._writable, self._hung_up = Alarm(clock), Alarm(clock), Alarm(clock)
         route.link.flows[self] = None
 
     def give_to(self, process: Process) -> None:
@@ -90,42 +72,41 @@ class ConnectionEnd:
                 self._transmit(piece)
             if not data:
                 return
-            await self._wait(self._writable, self._breaks_at)
+            await self._process.wait_for(self._writable, self._breaks_at)
 
     async def receive(self, max_bytes: int = CHUNK_BYTES) -> bytes:
         await self._process.scheduled()
-        inbox = self._inbox
-        while self._is_closed or not inbox or inbox[0][0] > trio.current_time():
+        inbox, clock = self._inbox, self._clock
+        while self._is_closed or not inbox or inbox[0][0] > clock.now:
             self._raise_if_broken()
-            await self._wait(
-                self._readable, min(self._breaks_at, inbox[0][0] if inbox else math.inf)
-            )
-        data, now = b"", trio.current_time()
+            until = min(self._breaks_at, inbox[0][0]) if inbox else self._breaks_at
+            await self._process.wait_for(self._readable, until)
+        data, now = b"", clock.now
         while inbox and inbox[0][0] <= now and inbox[0][1] != _FIN and len(data) < max_bytes:
             arrival, piece = inbox.popleft()
-            room = max_bytes - len(data)
-            data += piece[:room]
-            if piece[room:]:
+            if len(piece) > (room := max_bytes - len(data)):
                 inbox.appendleft((arrival, piece[room:]))
+            data += piece[:room]
+        if self._unread >= _WINDOW_BYTES:
+            self.other._writable.ring_at(now)
         self._unread -= len(data)
-        self.other._writable.ring_at(now)
         return data
 
     def send_last_words(self, data: bytes) -> None:
-        if not self._is_closed and trio.current_time() < self._breaks_at:
+        if not self._is_closed and self._clock.now < self._breaks_at:
             self.other._unread += len(data)
             self._transmit(data)
 
     async def wait_closed(self) -> None:
-        while not self._is_closed and trio.current_time() < self._hangs_up_at:
-            await self._wait(self._hung_up, self._hangs_up_at)
+        while not self._is_closed and self._clock.now < self._hangs_up_at:
+            await self._process.wait_for(self._hung_up, self._hangs_up_at)
 
     def keep_alive(self, probe_s: int, fail_s: int) -> None:
         self._probe_s, self._fail_s = probe_s, fail_s
         self._start_probing()
 
     def silent_s(self) -> float:
-        return trio.current_time() - self._cut_off_at if self._is_probing else 0
+        return self._clock.now - self._cut_off_at if self._is_probing else 0
 
     def close(self) -> None:
         if not self._is_closed:
@@ -134,7 +115,7 @@ class ConnectionEnd:
                 del self._process.descriptors[self]
             # As on Linux, closing on unread data resets the connection.
             self._transmit(None if self._unread else _FIN)
-            self._wake(trio.current_time())
+            self._wake(self._clock.now)
             self._leave_link()
 
     def link_changed(self) -> None:
@@ -149,7 +130,7 @@ class ConnectionEnd:
 
     def reset(self) -> None:
         self._held.clear()
-        self._break(trio.current_time(), errno.ECONNRESET)
+        self._break(self._clock.now, errno.ECONNRESET)
         self._leave_link()
 
     def orphan(self) -> None:
@@ -159,10 +140,10 @@ class ConnectionEnd:
             self.other._start_probing()
 
     def _transmit(self, segment: bytes | None) -> None:
-        route, other, now = self._route, self.other, trio.current_time()
+        route, other, now = self._route, self.other, self._clock.now
         if self._is_forgotten and segment is not None:
             return
-        if route.link.stops(self._way, flow=self):
+        if route.link.spells and route.link.stops(self._way, flow=self):
             route.link.flows[self] = None
             self._held.append(segment)
         elif segment is None:
@@ -183,7 +164,7 @@ class ConnectionEnd:
     def _catch_up(self) -> None:
         """What was crawling along a slow link goes at full speed once the link is healed."""
         other, route = self.other, self._route
-        soon = trio.current_time() + route.latency_s + other._unread / route.bytes_per_s
+        soon = self._clock.now + route.latency_s + other._unread / route.bytes_per_s
         if self._busy_until > soon:
             self._busy_until = soon
             for _ in range(len(other._inbox)):
@@ -215,11 +196,8 @@ class ConnectionEnd:
     def _raise_if_broken(self) -> None:
         if self._is_closed:
             raise failure(errno.EBADF)
-        if self._breaks_at <= trio.current_time():
+        if self._breaks_at <= self._clock.now:
             raise failure(self._error)
-
-    async def _wait(self, alarm: _Alarm, until: float) -> None:
-        await self._process.wait(lambda: alarm.wait(until))
 
     def _leave_link(self) -> None:
         if self._is_closed and not self._route.link.spells:
@@ -230,7 +208,7 @@ class ConnectionEnd:
 
     def _start_probing(self) -> None:
         if self._fail_s and not (self._is_probing or self._is_closed) and self._is_cut_off():
-            self._is_probing, self._cut_off_at = True, trio.current_time()
+            self._is_probing, self._cut_off_at = True, self._clock.now
             self._process.table.nursery.start_soon(self._probe)
 
     async def _probe(self) -> None:
@@ -240,10 +218,10 @@ class ConnectionEnd:
             if self._is_closed or not self._is_cut_off():
                 break
             if second >= self._probe_s and not self._route.link.is_blocked(*BOTH, flow=self):
-                self._break(trio.current_time(), errno.ECONNRESET)
+                self._break(self._clock.now, errno.ECONNRESET)
                 break
         else:
-            self._break(trio.current_time(), errno.ETIMEDOUT)
+            self._break(self._clock.now, errno.ETIMEDOUT)
         self._is_probing = False
 
 

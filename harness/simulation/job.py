@@ -13,6 +13,7 @@ import trio
 
 from harness.kernels import BEAT_S, SIZE, right_answer
 from harness.kernels.beats import Sighting
+from harness.simulation.clock import current_clock
 from harness.simulation.connection import failure
 from harness.simulation.process import Process
 from rpcstack.host import Connection
@@ -75,6 +76,7 @@ class SimJob:
     """Serves one session, and acts out its kernels on the virtual clock."""
 
     def __init__(self, board: BoardState, server: Process, isolated: bool) -> None:
+        self._clock = current_clock()
         self._board = board
         self._server = server
         self._isolated = isolated
@@ -84,7 +86,7 @@ class SimJob:
         self._is_finished = self._is_replying = self._is_reclaimed = False
         self._waited_s = 0.0
         self._waiting_since: float | None = None
-        self._waiting = trio.CancelScope()
+        self._serving = trio.CancelScope()
 
     async def start(self, connection: Connection, folder: Path) -> None:
         await self._server.scheduled()
@@ -106,14 +108,15 @@ class SimJob:
 
     def reclaim(self) -> bool:
         self._is_reclaimed = True
-        self._waiting.cancel()
+        if self._waiting_since is not None:  # A kernel runs on.
+            self._serving.cancel()
         return not self._is_replying
 
     def hang_up(self) -> None:
         pass  # A simulated job has no descriptor of its own.
 
     async def _serve(self, connection: Connection) -> None:
-        with suppress(OSError, ProtocolError):
+        with suppress(OSError, ProtocolError), self._serving:
             await self._answer_packets(connection)
         self._is_finished = True
         for daemon in self._daemons:
@@ -142,16 +145,16 @@ class SimJob:
     async def _exchange(self, connection: Connection, reply: bytes) -> bytes:
         if self._is_reclaimed:
             return b""
-        data = b""
-        self._waiting_since = began = trio.current_time()
-        with trio.CancelScope() as self._waiting:
-            self._is_replying = True
-            await connection.send(reply)
-            self._is_replying = False
-            data = await connection.receive()
-        self._waiting_since = None
-        self._waited_s += trio.current_time() - began
-        return data
+        self._waiting_since = began = self._clock.now
+        try:
+            if reply:
+                self._is_replying = True
+                await connection.send(reply)
+                self._is_replying = False
+            return await connection.receive()
+        finally:
+            self._waiting_since = None
+            self._waited_s += self._clock.now - began
 
     def _upload(self, name: str, data: bytes) -> None:
         if self._board.max_file_bytes is not None and len(data) > self._board.max_file_bytes:

@@ -9,6 +9,8 @@ from typing import Protocol
 
 import trio
 
+from harness.simulation.clock import Alarm, sleep
+
 
 class Descriptor(Protocol):
     """Something that closes when its process ends."""
@@ -140,10 +142,17 @@ class Process:
             if self._stopped_by:
                 await self.scheduled()
 
+    async def wait_for(self, alarm: Alarm, until: float) -> None:
+        try:
+            await alarm.wait(until)
+        finally:
+            if self._stopped_by:
+                await self.scheduled()
+
     async def work(self, seconds: float) -> None:
         """Take this much running time, which does not pass while the process is stopped."""
         while seconds > 0:
             before_s = self.stopped_s
-            await trio.sleep(seconds)
+            await sleep(seconds)
             await self.scheduled()
             seconds = min(seconds, self.stopped_s - before_s)

@@ -15,7 +15,6 @@ from harness.history.events import TRACKER, TUNER
 from harness.history.flags import Flags
 from harness.kernels.artifacts import Artifact
 from harness.simulation.board import SimBoard
-from harness.simulation.clock import run_repeatably
 from harness.simulation.connection import Route
 from harness.simulation.gateway import SimGatewayDevice
 from harness.simulation.host import SimHost
@@ -23,6 +22,7 @@ from harness.simulation.job import BoardState
 from harness.simulation.machines import SimDevice, SimMachine
 from harness.simulation.network import Network
 from harness.simulation.process import Process, ProcessTable
+from harness.simulation.repeatable import run_repeatably
 from harness.targets.interface import DeviceMachine, Layout, Machine, Profile, TrackedTestbed
 from harness.targets.link import Link
 from harness.targets.observer import Observer

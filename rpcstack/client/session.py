@@ -53,7 +53,7 @@ class Session:
         connection = await shake_hands(host, grant, limit_s, patience.reply_s)
         session = cls(connection, grant, opened_at, limit_s, patience)
         try:
-            reply = await session.exchange(packets.encode(packets.Init()))
+            reply = await session.exchange(packets.HELLO)
             session.encoding = packets.encoding_of(reply)
             session._decode(reply)
         except BaseException:

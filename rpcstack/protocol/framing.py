@@ -30,14 +30,14 @@ class FrameReader:
         self._buffer += data
 
     def next(self) -> bytes | None:
-        start = self._header.size
-        if len(self._buffer) < start:
+        buffer, start = self._buffer, self._header.size
+        if len(buffer) < start:
             return None
-        (length,) = self._header.unpack_from(self._buffer)
+        (length,) = self._header.unpack_from(buffer)
         if not 0 < length <= self._limit_bytes:
             raise ProtocolError(f"a frame of {length} bytes is outside 1 to {self._limit_bytes}")
-        if len(self._buffer) < start + length:
+        if len(buffer) < (end := start + length):
             return None
-        body = bytes(memoryview(self._buffer)[start : start + length])
-        del self._buffer[: start + length]
+        body = bytes(memoryview(buffer)[start:end])
+        del buffer[:end]
         return body

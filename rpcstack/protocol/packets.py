@@ -1,8 +1,9 @@
 """The packets of a session: a 64-bit length, a code and a body."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -11,9 +12,11 @@ from rpcstack.protocol.framing import I32, U64, FrameReader, ProtocolError, fram
 from rpcstack.protocol.values import Cursor, Handle, Type, Value, encode_values, type_of
 
 VERSION = "0.8.0"
+_SHORT_BYTES = 64
 
 
-class Encoding(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Encoding:
     """How a session's value lists are written. Every release claims the same VERSION."""
 
     encode: Callable[[Sequence[Value]], list[bytes]]
@@ -92,27 +95,33 @@ def code_of(body: bytes) -> int:
 
 def encode(packet: Packet, encoding: Encoding = CURRENT) -> bytes:
     match packet:
-        case Shutdown():
-            code, parts = Code.SHUTDOWN, []
+        case Return():
+            code, parts = Code.RETURN, encoding.encode(packet.values)
+        case Call():
+            code, parts = Code.CALL, [U64.pack(packet.function), *encoding.encode(packet.arguments)]
+        case GetGlobal():
+            code, parts = Code.GET_GLOBAL, encoding.encode([packet.name])
         case Init(version, constructor):
             code, parts = Code.INIT, [frame(U64, version.encode()), *encoding.encode(constructor)]
-        case Call(function, arguments):
-            code, parts = Code.CALL, [U64.pack(function), *encoding.encode(arguments)]
-        case Return(values):
-            code, parts = Code.RETURN, encoding.encode(values)
+        case Shutdown():
+            code, parts = Code.SHUTDOWN, []
         case Raised(message):
             code, parts = Code.EXCEPTION, encoding.encode([message])
-        case GetGlobal(name):
-            code, parts = Code.GET_GLOBAL, encoding.encode([name])
         case Free(address):
             code, parts = Code.FREE, encoding.encode([Handle(Type.POINTER, address)])
     return frame(U64, I32.pack(code), *parts)
 
 
+HELLO = encode(Init())
 GOODBYE = encode(Shutdown())
+_OLD_REPLY_TO_INIT = encode(Return(), OLD)
 
 
 def decode(body: bytes, encoding: Encoding = CURRENT) -> Packet:
+    return (_decode_short if len(body) <= _SHORT_BYTES else _decode)(body, encoding)
+
+
+def _decode(body: bytes, encoding: Encoding) -> Packet:
     cursor = Cursor(body)
     code = cursor.number(I32)
     match code:
@@ -134,6 +143,10 @@ def decode(body: bytes, encoding: Encoding = CURRENT) -> Packet:
                     return Free(address)
             raise ProtocolError(f"a packet with code {code} has the wrong values")
     raise ProtocolError(f"packets with code {code} need the tvm runtime")
+
+
+# Most of a session's packets are short, and the same as in the session before.
+_decode_short = lru_cache(maxsize=256)(_decode)
 
 
 def wrap_result(result: Value) -> Return:
@@ -160,4 +173,4 @@ def unwrap_result(reply: Return, encoding: Encoding = CURRENT) -> Value:
 
 def encoding_of(reply_to_init: bytes) -> Encoding:
     """An init reads the same in both, and its reply does not."""
-    return OLD if frame(U64, reply_to_init) == encode(Return(), OLD) else CURRENT
+    return OLD if frame(U64, reply_to_init) == _OLD_REPLY_TO_INIT else CURRENT

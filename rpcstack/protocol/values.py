@@ -1,7 +1,7 @@
 """The typed value lists that packets carry."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from rpcstack.protocol.framing import I32, U64, ProtocolError
 
 _I64 = struct.Struct("<q")
 _F64 = struct.Struct("<d")
+_CUT_SHORT = "a packet ends in the middle of a value"
 
 
 class Type(IntEnum):
@@ -39,22 +40,22 @@ class Handle(NamedTuple):
 Value = bool | int | float | str | bytes | Handle | None
 
 
+_PLAIN_TYPES: dict[type, Type] = {
+    type(None): Type.NONE,
+    bool: Type.BOOL,
+    int: Type.INT,
+    float: Type.FLOAT,
+    str: Type.RAW_STRING,
+    bytes: Type.BYTE_ARRAY,
+}
+
+
 def type_of(value: Value) -> Type:
-    match value:
-        case None:
-            return Type.NONE
-        case Handle():
-            return value.type
-        case bool():
-            return Type.BOOL
-        case int():
-            return Type.INT
-        case float():
-            return Type.FLOAT
-        case str():
-            return Type.RAW_STRING
-        case bytes():
-            return Type.BYTE_ARRAY
+    if isinstance(value, Handle):
+        return value.type
+    for kind in type(value).__mro__:
+        if kind in _PLAIN_TYPES:
+            return _PLAIN_TYPES[kind]
     raise TypeError(f"a value of type {type(value).__name__} cannot travel over RPC")
 
 
@@ -67,17 +68,16 @@ def encode_values(values: Sequence[Value]) -> list[bytes]:
 
 
 def encode_payload(value: Value) -> tuple[bytes, ...]:
-    match value:
-        case Handle():
-            return (U64.pack(value.address),)
-        case int():
-            return (_I64.pack(value),)
-        case float():
-            return (_F64.pack(value),)
-        case str() | bytes():
-            data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
-            return U64.pack(len(data)), data
-    return ()
+    if value is None:
+        return ()
+    if isinstance(value, Handle):
+        return (U64.pack(value.address),)
+    if isinstance(value, int):
+        return (_I64.pack(value),)
+    if isinstance(value, float):
+        return (_F64.pack(value),)
+    data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
+    return U64.pack(len(data)), data
 
 
 class Cursor:
@@ -87,17 +87,20 @@ class Cursor:
         self._body = body
         self._position = 0
 
-    def take(self, length: int) -> bytes:
-        start, self._position = self._position, self._position + length
-        if self._position > len(self._body):
-            raise ProtocolError("a packet ends in the middle of a value")
-        return self._body[start : self._position]
-
     def number(self, layout: struct.Struct) -> Any:
-        return layout.unpack(self.take(layout.size))[0]
+        try:
+            (number,) = layout.unpack_from(self._body, self._position)
+        except struct.error:
+            raise ProtocolError(_CUT_SHORT) from None
+        self._position += layout.size
+        return number
 
     def blob(self) -> bytes:
-        return self.take(self.number(U64))
+        length = self.number(U64)
+        start, self._position = self._position, self._position + length
+        if self._position > len(self._body):
+            raise ProtocolError(_CUT_SHORT)
+        return self._body[start : self._position]
 
     def text(self) -> str:
         return self.blob().decode(errors="replace")
@@ -106,21 +109,31 @@ class Cursor:
         return tuple([self.payload(self.number(I32)) for _ in range(self.number(I32))])
 
     def payload(self, code: int) -> Value:
-        match code:
-            case Type.NONE:
-                return None
-            case Type.INT:
-                return int(self.number(_I64))
-            case Type.BOOL:
-                return bool(self.number(_I64))
-            case Type.FLOAT:
-                return float(self.number(_F64))
-            case Type.POINTER | Type.FUNCTION | Type.MODULE:
-                return Handle(Type(code), self.number(U64))
-            case Type.RAW_STRING:
-                return self.text()
-            case Type.BYTE_ARRAY:
-                return self.blob()
-            case Type.STRING | Type.SMALL_STRING | Type.BYTES | Type.SMALL_BYTES:
-                return self.text() if self.number(I32) == Type.STRING else self.blob()
-        raise ProtocolError(f"values of type {code} need the tvm runtime")
+        if code not in _READERS:
+            raise ProtocolError(f"values of type {code} need the tvm runtime")
+        return _READERS[code](self)
+
+
+def _handle_reader(kind: Type) -> Callable[[Cursor], Handle]:
+    return lambda cursor: Handle(kind, cursor.number(U64))
+
+
+def _read_object(cursor: Cursor) -> str | bytes:
+    return cursor.text() if cursor.number(I32) == Type.STRING else cursor.blob()
+
+
+_READERS: dict[int, Callable[[Cursor], Value]] = {
+    Type.NONE: lambda cursor: None,
+    Type.INT: lambda cursor: cursor.number(_I64),
+    Type.BOOL: lambda cursor: bool(cursor.number(_I64)),
+    Type.FLOAT: lambda cursor: cursor.number(_F64),
+    Type.POINTER: _handle_reader(Type.POINTER),
+    Type.FUNCTION: _handle_reader(Type.FUNCTION),
+    Type.MODULE: _handle_reader(Type.MODULE),
+    Type.RAW_STRING: Cursor.text,
+    Type.BYTE_ARRAY: Cursor.blob,
+    Type.STRING: _read_object,
+    Type.SMALL_STRING: _read_object,
+    Type.BYTES: _read_object,
+    Type.SMALL_BYTES: _read_object,
+}

@@ -76,8 +76,14 @@ class LauncherLink:
         self._sending = trio.Lock()
 
     async def send(self, message: Message) -> None:
-        async with self._sending:
+        try:
+            self._sending.acquire_nowait()  # Waiting would cost each session turns of the loop.
+        except trio.WouldBlock:
+            await self._sending.acquire()
+        try:
             await self._stream.send(b"\n" + msgspec.json.encode(message) + b"\n")
+        finally:
+            self._sending.release()
 
     async def receive(self) -> Message:
         while True:

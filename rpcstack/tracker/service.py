@@ -3,7 +3,7 @@
 import hmac
 import math
 from collections import Counter, OrderedDict
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 import trio
 from msgspec import Struct, to_builtins
@@ -116,16 +116,20 @@ class Tracker:
 
     async def _listen_to(self, peer: Peer) -> bytes:
         """Wait for bytes. A peer that overstays its lease is not dropped, only passed over."""
-        while True:
-            with trio.move_on_at(self._next_look_at(peer)):
-                data = await peer.connection.receive(1 << 16)
-                break
+        while (data := await self._receive(peer)) is None:
             # Its offer may have been granted meanwhile, which excuses a stock server.
             self._note_silence(peer, trio.current_time() >= self._expiry(peer))
         peer.lease.heard(trio.current_time())
         if data:
             self._note_silence(peer, False)
         return data
+
+    async def _receive(self, peer: Peer) -> bytes | None:
+        """None once it is time to look at its lease. A client has none."""
+        look_at = self._next_look_at(peer)
+        with trio.move_on_at(look_at) if look_at < math.inf else nullcontext():
+            return await peer.connection.receive(1 << 16)
+        return None
 
     def _expiry(self, peer: Peer) -> float:
         by_polls = peer.lease.expires_at(bool(self._scheduler.offers_of(peer)))

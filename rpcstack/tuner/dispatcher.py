@@ -57,7 +57,7 @@ class Dispatcher:
         self._requests: dict[trio.CancelScope, None] = {}
         self._offers: list[_Offer] = []
         self._changed = trio.Event()
-        self._reviewed = trio.Event()
+        self._hungry = trio.Event()
         self._listed_at = -math.inf
         self._unused_since: float | None = None  # Devices are granted, and none is of use.
         self._give_up_at = math.inf
@@ -75,8 +75,12 @@ class Dispatcher:
         self._roster.summarise()
 
     async def until_hungry(self) -> None:
-        while self._planner.untried >= self._measurers:
-            await self._reviewed.wait()
+        while not self._is_hungry:
+            await self._hungry.wait()
+
+    @property
+    def _is_hungry(self) -> bool:
+        return self._planner.untried < self._measurers
 
     def submit(
         self, batch: Batch, index: int, measure: Callable[[Session], Awaitable[Value]]
@@ -101,8 +105,9 @@ class Dispatcher:
         while True:
             self._changed = trio.Event()
             self._review()
-            self._reviewed.set()
-            self._reviewed = trio.Event()
+            if self._is_hungry:
+                self._hungry.set()
+                self._hungry = trio.Event()
             with trio.move_on_at(self._next_review_at()):
                 await self._changed.wait()
 
@@ -164,10 +169,13 @@ class Dispatcher:
             await self._use(grant)
 
     async def _read_summary(self, granted: Device) -> None:
-        now, stale_s = trio.current_time(), self._devices.patience.reply_s / 5
+        now, reply_s = trio.current_time(), self._devices.patience.reply_s
+        # While every device is accounted for, a summary can only tell of a newcomer.
+        is_any_away = any(not one.jobs and one is not granted for one in self._roster)
+        stale_s = reply_s / 5 if is_any_away else 2 * reply_s
         if now - self._listed_at >= stale_s or not granted.was_listed:
             self._listed_at = now
-            with suppress(TrackerLost), trio.move_on_after(stale_s):
+            with suppress(TrackerLost), trio.move_on_after(reply_s / 5):
                 self._roster.read(await self._devices.summary(), granted)
 
     async def _use(self, grant: Grant) -> None:
@@ -191,7 +199,7 @@ class Dispatcher:
 
     async def _run(self, job: Job, session: Session) -> None:
         self._planner.began(job)
-        self._changed.set()
+        self._watch_the_wait(has_work=True)
         _is_reference.set(job.is_reference)
         try:
             value = await job.candidate.measure(session)

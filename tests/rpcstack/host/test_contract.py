@@ -12,12 +12,12 @@ import trio
 
 from harness.kernels import library as kernels
 from harness.kernels.artifacts import python_artifact
-from harness.simulation.clock import run_repeatably
 from harness.simulation.connection import Route
 from harness.simulation.host import SimHost
 from harness.simulation.job import BoardState
 from harness.simulation.network import Network
 from harness.simulation.process import Process, ProcessTable
+from harness.simulation.repeatable import run_repeatably
 from harness.targets.link import Link
 from harness.targets.process.ports import claim_ports
 from rpcstack.client import Patience, Session

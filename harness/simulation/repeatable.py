@@ -1,0 +1,37 @@
+"""Repeatable runs of trio. The only place that touches its private names."""
+
+from collections.abc import Awaitable, Callable
+from random import Random
+from typing import Any, TypeVar
+from unittest import mock
+
+import trio
+
+from harness.simulation.clock import VirtualClock
+
+T = TypeVar("T")
+
+_scheduler: Any = trio._core._run
+_TURNS_BETWEEN_POLLS = 256
+
+
+class _RarelyPolling(_scheduler.TheIOManager):  # type: ignore[misc]
+    """Only Ctrl-C comes from outside a simulation, and that needs no system call on each turn."""
+
+    _turns = 0
+
+    def get_events(self, timeout: float) -> Any:
+        self._turns += 1
+        is_due = timeout or not self._turns % _TURNS_BETWEEN_POLLS
+        return super().get_events(timeout) if is_due else []
+
+
+def run_repeatably(main: Callable[[], Awaitable[T]], seed: int) -> T:
+    with mock.patch.multiple(
+        _scheduler,
+        # Without it, tasks that wake at the same instant are ordered by their addresses.
+        _ALLOW_DETERMINISTIC_SCHEDULING=True,
+        _r=Random(seed),
+        TheIOManager=_RarelyPolling,
+    ):
+        return trio.run(main, clock=VirtualClock())
