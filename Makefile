@@ -1,19 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Scenarios mostly wait, so two can share a core.
-JOBS ?= $(shell n=$$((2 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
+# Scenarios mostly wait, so three can share a core.
+JOBS ?= $(shell n=$$((3 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
+# Scenarios start hundreds of daemons, and each would compile the stack anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: scenarios floors test lint mutants bench matrix
 
 scenarios: .venv/.plain
-	$(BIN)/pytest scenarios/ -n $(JOBS) --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
+	$(BIN)/pytest scenarios/ -n $(JOBS) --dist worksteal --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
 
 # The scenarios again, on the lowest version of each dependency that pyproject.toml admits.
 floors:
 	$(PYTHON) -m venv --clear .venv-floors
 	sed -n 's/^  "\([a-z0-9-]*\)[^"]*>=\(.*\)",$$/\1==\2/p' pyproject.toml >.venv-floors/pins
 	.venv-floors/bin/pip install --quiet --disable-pip-version-check -c .venv-floors/pins --editable .
-	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --rpc-report=reports/floors
+	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --dist worksteal --rpc-report=reports/floors
 
 test: .venv/.all
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium

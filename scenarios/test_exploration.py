@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from harness.explore.plan import Plan
-from harness.explore.search import explore, run_plan
+from harness.explore.plan_run import run_plan
+from harness.explore.search import explore
 from harness.simulation.target import Simulation
 
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.json"))

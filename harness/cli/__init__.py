@@ -5,17 +5,11 @@ import sys
 
 import click
 
-from harness.cli.check import check
-from harness.cli.explore import explore, replay
-from harness.cli.mutants import mutants
-from harness.cli.report import report
-from harness.cli.run import run
-from harness.cli.soak import soak
 from harness.errors import Unsupported, WrongUse
-from rpcstack.cli.terminal import run_command
+from rpcstack.cli.terminal import LazyGroup, run_command
 
 
-class _Group(click.Group):
+class _Group(LazyGroup):
     """Turns wrong use in any command into one line and status 2."""
 
     def invoke(self, context: click.Context) -> object:
@@ -27,7 +21,8 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[run, check, explore, replay, soak, mutants, report],
+    package=__name__,
+    names="run check report explore replay soak mutants",
     context_settings={"show_default": True},
 )
 @click.version_option(package_name="rpc-watchdog-harness", message="%(prog)s %(version)s")

@@ -1,5 +1,6 @@
 """A plan: a fleet, a policy, a workload and a schedule of faults. It is also the replay file."""
 
+import hashlib
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -71,6 +72,9 @@ class Plan(Struct, Generic[F], frozen=True, forbid_unknown_fields=True, omit_def
     def write(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(msgspec.json.encode(self)).digest()
 
     def story(self) -> list[str]:
         """What it does, in numbered steps."""

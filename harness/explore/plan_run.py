@@ -12,7 +12,10 @@ from harness.farm.injection import Injection
 from harness.faults import Fault
 from harness.history import History
 from harness.history.events import Granted, JobBegan, Logged
+from harness.results import Result
+from harness.runner import run_scenario
 from harness.targets.fleet import Device
+from harness.targets.interface import Target
 from rpcstack.tasks import background
 
 # A random fault may find nothing to hit. Hits are counted instead.
@@ -90,3 +93,11 @@ class PlanRun:
                 )
                 pause_s = getattr(line.entry, _PAUSES[line.tag or ""])
                 await trio.sleep(farm.random.uniform(0, pause_s * 1.05))
+
+
+def run_plan(plan: Plan[Fault], target: Target, command: str = "") -> tuple[Result, Counter[str]]:
+    farm = Farm(target, plan.seed)
+    plan_run = PlanRun(farm, plan)
+    judged = run_scenario(farm, plan_run.run, CHECKS)
+    farm.notes += plan.story()
+    return judged.result(farm, "replay", "A drawn plan.", command), plan_run.hits(judged.history)

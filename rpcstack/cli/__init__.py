@@ -2,14 +2,10 @@
 
 import click
 
-from rpcstack.cli.gateway import gateway
-from rpcstack.cli.query import query
-from rpcstack.cli.server import server
-from rpcstack.cli.terminal import run_command
-from rpcstack.cli.tracker import tracker
+from rpcstack.cli.terminal import LazyGroup, run_command
 
 
-@click.group(commands=[tracker, server, gateway, query])
+@click.group(cls=LazyGroup, package=__name__, names="tracker server gateway query")
 @click.version_option(package_name="rpc-watchdog-harness", message="%(prog)s %(version)s")
 def rpcstack() -> None:
     """A tracker, a device server and a gateway for TVM's RPC that last the night."""

@@ -1,6 +1,7 @@
 """How a command meets its user: one-line errors, and no raw text from a peer."""
 
 import itertools
+import pkgutil
 import sys
 from typing import Any, NoReturn
 
@@ -42,6 +43,25 @@ class StockCommand(click.Command):
         if len(flags) > 1:
             raise click.UsageError(f"{start} is ambiguous: it could be {' or '.join(flags)}")
         return flags[0] if flags else start
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that is run, which makes it start sooner and stay smaller."""
+
+    def __init__(self, *arguments: Any, package: str, names: str, **options: Any) -> None:
+        """Each command is in the package's module of the same name."""
+        super().__init__(*arguments, **options)
+        self._package = package
+        self._names = names.split()
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return self._names
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a name that is unknown, Click suggests one of the commands that it has.
+        for name in [cmd_name] if cmd_name in self._names else self._names:
+            self.add_command(pkgutil.resolve_name(f"{self._package}.{name}:{name}"))
+        return super().get_command(ctx, cmd_name)
 
 
 def run_command(command: click.Command) -> NoReturn:

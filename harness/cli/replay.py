@@ -1,0 +1,28 @@
+"""`rpcharness replay`"""
+
+from pathlib import Path
+
+import click
+
+from harness.cli.output import conclude, report_option, this_command
+from harness.explore.plan import Plan
+from harness.explore.plan_run import run_plan
+from harness.report.terminal import printable
+from harness.results import Run
+from harness.runner.lookup import find_target
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--target", metavar="NAME|FILE", help="[default: the simulation that repeats it exactly]"
+)
+@report_option
+def replay(file: Path, target: str | None, folder: Path) -> int:
+    """Run a schedule that `explore` saved."""
+    plan = Plan.read(file)
+    chosen = find_target(target or plan.target)
+    click.echo("\n".join(map(printable, plan.story())))
+    run = Run.begin(plan.seed)
+    run.results, run.finished = [run_plan(plan, chosen, this_command())[0]], True
+    return conclude(run, folder)
