@@ -97,8 +97,9 @@ class Wedge(_BoardFault, frozen=True):
         else:
             board.stop("board")
         await scene.hold()
-        stuck = [one for one in board.processes() if one.is_stopped_by(WEDGED, "board")]
-        if init and (stuck or not init.is_alive):
+        # Its shell too: a board may freeze with no server on it.
+        is_stuck = init and any(one.is_stopped_by(WEDGED, "board") for one in init.tree())
+        if init and (is_stuck or not init.is_alive):
             scene.fired(True, f"it needed a {self.until}")
             with trio.move_on_after(scene.limits.recover_s):  # After that it excuses nothing.
                 await init.ended.wait()

@@ -1,5 +1,9 @@
 import json
+import signal
+import subprocess
+import sys
 
+import psutil
 import pytest
 
 from harness.controls import FINISH_WITHOUT_KILL
@@ -9,7 +13,7 @@ from harness.explore.plan import FORMAT, Plan, PlannedFault
 from harness.faults import Freeze, Reboot
 from harness.kernels.library import good, hang
 from harness.results import Run
-from tests.daemons import command
+from tests.daemons import command, is_alive, until
 
 
 def test_fleets_are_seeded_and_varied():
@@ -37,6 +41,51 @@ def test_finish_without_its_kill_is_found_shrunk_and_replayed(tmp_path):
         assert ran.returncode == 1
         assert "job is dead: violated" in ran.stdout
         assert (replayed.timeline == found.timeline) == (target == "sim")
+
+
+def test_one_job_and_two_find_the_same_failure(tmp_path):
+    """A policy of the user's, with constants that Hypothesis would draw on once it is loaded."""
+    (tmp_path / "mine.py").write_text(
+        "from harness.controls import FinishWithoutKill\n"
+        f"NUMBERS = {list(range(101, 999, 7))}\n"
+        "class Mine(FinishWithoutKill): pass\n"
+    )
+
+    def found(jobs):
+        flags = "--policy=kill-worker", "--policy=mine:Mine", "--seed=3", f"--jobs={jobs}"
+        ran = command("rpcharness", "explore", *flags, f"--report={jobs}", cwd=tmp_path)
+        assert ran.returncode == 1, ran.stderr
+        (replay,) = (tmp_path / str(jobs)).glob("replay-*.json")
+        return ran.stdout.partition("To run it again")[0], replay.read_text()
+
+    said, _ = one = found(1)
+    assert one == found(2)
+    assert "Explored 1 schedules" not in said
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_job_outlives_an_exploration(tmp_path, number):
+    arguments = [sys.executable, "-m", "harness", "explore", "--jobs=2", "--schedules=100000"]
+    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        top = psutil.Process(process.pid)
+        until(lambda: sum(one.cpu_times().user > 1.5 for one in top.children()) == 2)
+        jobs = top.children()
+        for one in [top, *jobs] if number == signal.SIGINT else [top]:
+            one.send_signal(number)
+        until(lambda: not any(map(is_alive, jobs)))
+        assert "Traceback" not in process.stderr.read()
+
+
+def test_wrong_use_in_a_job_gets_one_line(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from harness.api import Fault\n"
+        "class Careless(Fault, frozen=True):\n"
+        "    async def strike(self, scene):\n"
+        "        scene.hold()\n"
+    )
+    ran = command("rpcharness", "explore", "--fault=mine:Careless", "--jobs=2", cwd=tmp_path)
+    assert ran.returncode == 2
+    assert "mine.py:4: coroutine" in ran.stderr.splitlines()[-1]
 
 
 @pytest.fixture
