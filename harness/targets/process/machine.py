@@ -73,6 +73,7 @@ class ProcessMachine:
         self._observer = observer
         self._power = trio.Lock()
         self._frozen: list[psutil.Process] = []
+        self._known: dict[int, psutil.Process] = {}  # By the pid that each has logged.
 
     async def boot(self) -> None:
         async with self._power:
@@ -138,8 +139,11 @@ class ProcessMachine:
 
     def _known_as(self, pid: int) -> psutil.Process:
         """A server in a container logs the pids of its own namespace."""
+        if pid in self._known and self._known[pid].is_running():
+            return self._known[pid]
         for process in self.tree.processes():
             if process.pid == pid or own_number(Path(f"/proc/{process.pid}")) == pid:
+                self._known[pid] = process
                 return process
         raise psutil.NoSuchProcess(pid)
 
@@ -172,9 +176,21 @@ class ProcessMachine:
 
 def listened_on(process: psutil.Process) -> list[tuple[str, int]]:
     with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-        held = process.net_connections("tcp")
+        held = process.net_connections("tcp") if _may_hold_tcp(process) else []
         return [one.laddr for one in held if one.status == psutil.CONN_LISTEN and one.laddr]
     return []
+
+
+def _may_hold_tcp(process: psutil.Process) -> bool:
+    """Linux takes many times as long to list the machine's connections as to answer this."""
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                is_socket = os.readlink(descriptor).startswith("socket:")
+                if is_socket and b"TCP" in os.getxattr(descriptor, "system.sockprotoname"):
+                    return True
+        return False
+    return True
 
 
 def _count_entries(root: Path) -> int:

@@ -88,3 +88,4 @@ def _main() -> None:
 
 if __name__ == "__main__":
     _main()
+    os._exit(0)  # The harness waits for this, and Python's own clean-up is a fifth of our life.
