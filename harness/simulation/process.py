@@ -8,6 +8,7 @@ from signal import SIGKILL
 from typing import Protocol
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
 from harness.simulation.clock import Alarm, sleep
 
@@ -133,7 +134,7 @@ class Process:
         while self._stopped_by and self.is_alive:
             with trio.CancelScope(shield=True):
                 await self._resumed.wait()
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await checkpoint_if_cancelled()
 
     async def wait(self, what: Callable[[], Awaitable[object]]) -> None:
         try:

@@ -14,6 +14,10 @@ from rpcstack.protocol.framing import ProtocolError
 from rpcstack.protocol.tracker import Grant
 from rpcstack.protocol.values import Handle, Type, Value
 
+_USUAL_FUNCTIONS = tuple(
+    f"tvm.rpc.server.{name}" for name in ("upload", "load_module", "ModuleGetFunction")
+)
+
 
 class Patience(Struct, frozen=True):
     """How long a client waits."""
@@ -100,20 +104,31 @@ class Session:
         """Call a loaded function, or one of the server's global functions by name."""
         if isinstance(function, str):
             function = self._globals.get(function) or await self.find_global(function)
-        reply = await self._ask(packets.Call(function.address, arguments))
+        request = packets.encode(packets.Call(function.address, arguments), self.encoding)
+        reply = self._decode(await self.exchange(request))
         try:
             return packets.unwrap_result(reply, self.encoding)
         except ProtocolError as error:
             raise self._garbled(error) from None
 
     async def find_global(self, name: str) -> Handle:
-        match (await self._ask(packets.GetGlobal(name))).values:
-            case [Handle(_, address)] if address:
-                return self._globals.setdefault(name, Handle(Type.FUNCTION, address))
-        raise errors.RemoteError(f"the server at {self.grant.address} has no function {name}")
+        """The first call also asks for the functions of a usual trial, which saves round trips."""
+        names = dict.fromkeys([name, *(() if self._globals else _USUAL_FUNCTIONS)])
+        requests = b"".join(packets.encode(packets.GetGlobal(one), self.encoding) for one in names)
+        replies = await self._exchange(requests, len(names))
+        for one, reply in zip(names, replies, strict=True):
+            match self._decode(reply).values:
+                case [Handle(_, address)] if address:
+                    self._globals.setdefault(one, Handle(Type.FUNCTION, address))
+        if name not in self._globals:
+            raise errors.RemoteError(f"the server at {self.grant.address} has no function {name}")
+        return self._globals[name]
 
     async def exchange(self, request: bytes) -> bytes:
         """Send a whole packet and return the body of its reply, unless that ends the session."""
+        return (await self._exchange(request, 1))[0]
+
+    async def _exchange(self, requests: bytes, count: int) -> list[bytes]:
         self._is_between_calls = False
         if self.limit_s is None:
             deadline = trio.current_time() + self._patience.unlimited_s
@@ -122,20 +137,17 @@ class Session:
         # A client that idled past the deadline still reads the error that is waiting for it.
         with trio.move_on_at(max(deadline, trio.current_time() + self._patience.grace_s / 10)):
             with suppress(OSError):  # The server may have said why before it closed.
-                await self.connection.send(request)
+                await self.connection.send(requests)
             try:
-                body = await self._receive()
-                if packets.code_of(body) == packets.Code.EXCEPTION:
-                    self._raise_if_ended(packets.decode(body, self.encoding))
+                replies = []
+                for _ in range(count):
+                    replies.append(await self._receive())
             except ProtocolError as error:
                 raise self._garbled(error) from None
             self._is_between_calls = True
-            return body
+            return replies
         self.close()
         raise errors.DeviceLost(f"the device at {self.grant.address} fell silent", silent=True)
-
-    async def _ask(self, request: packets.Packet) -> packets.Return:
-        return self._decode(await self.exchange(packets.encode(request, self.encoding)))
 
     def _decode(self, body: bytes) -> packets.Return:
         try:
@@ -160,6 +172,8 @@ class Session:
             if not data:
                 raise self._closed()
             self._reader.feed(data)
+        if packets.code_of(body) == packets.Code.EXCEPTION:
+            self._raise_if_ended(packets.decode(body, self.encoding))
         return body
 
     def _raise_if_ended(self, packet: packets.Packet) -> None:

@@ -105,9 +105,6 @@ class Dispatcher:
         while True:
             self._changed = trio.Event()
             self._review()
-            if self._is_hungry:
-                self._hungry.set()
-                self._hungry = trio.Event()
             with trio.move_on_at(self._next_review_at()):
                 await self._changed.wait()
 
@@ -137,6 +134,9 @@ class Dispatcher:
             self._requests[request := trio.CancelScope()] = None
             self._nursery.start_soon(self._ask_for_device, request)
         self._watch_the_wait(bool(demand or planner.jobs))
+        if self._is_hungry:
+            self._hungry.set()
+            self._hungry = trio.Event()
 
     def _watch_the_wait(self, has_work: bool) -> None:
         now = trio.current_time()
@@ -164,8 +164,9 @@ class Dispatcher:
         if not request.cancelled_caught:
             await self._read_summary(self._roster[grant.address])
         del self._requests[request]
-        self._changed.set()
-        if not request.cancelled_caught:
+        if request.cancelled_caught:
+            self._changed.set()
+        else:
             await self._use(grant)
 
     async def _read_summary(self, granted: Device) -> None:
@@ -179,13 +180,8 @@ class Dispatcher:
                 self._roster.read(await self._devices.summary(), granted)
 
     async def _use(self, grant: Grant) -> None:
-        device, reply_s = self._roster[grant.address], self._devices.patience.reply_s
-        self._offers.append(offer := _Offer(device))
-        # Handed back at once, a useless device would only be granted to us again.
-        with trio.move_on_after(reply_s / (2 if device.ailment == "sick" else 10)):
-            await offer.decided.wait()
-        if not offer.decided.is_set():
-            self._offers.remove(offer)
+        offer = _Offer(device := self._roster[grant.address])
+        await self._decide(offer)
         if session := await self._devices.enter(grant):
             self._roster.reached(device)
             with session:
@@ -196,6 +192,19 @@ class Dispatcher:
             if offer.job:
                 self._planner.never_began(offer.job)
         self._changed.set()
+
+    async def _decide(self, offer: _Offer) -> None:
+        self._offers.append(offer)
+        self._review()
+        if offer.decided.is_set():
+            return
+        self._changed.set()  # The next review may now be due sooner.
+        # Handed back at once, a useless device would only be granted to us again.
+        reply_s = self._devices.patience.reply_s
+        with trio.move_on_after(reply_s / (2 if offer.device.ailment == "sick" else 10)):
+            await offer.decided.wait()
+        if not offer.decided.is_set():
+            self._offers.remove(offer)
 
     async def _run(self, job: Job, session: Session) -> None:
         self._planner.began(job)
