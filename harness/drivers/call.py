@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +20,14 @@ class KernelCall:
     seed: int
     program: str
 
+    @property
+    def arguments(self) -> tuple[str, int, int, str]:
+        """For the interpreter's `run`."""
+        return self.beat_path, self.number, self.seed, self.program
+
     def __call__(self) -> str:
         try:
-            return interpreter.run(*astuple(self))
+            return interpreter.run(*self.arguments)
         except Exception as error:
             # Any other was raised into the job by its system, which must get it back as it is.
             if isinstance(error, interpreter.KernelError) or getattr(error, "errno", None):
@@ -30,7 +35,7 @@ class KernelCall:
             raise
 
     def to_text(self) -> str:
-        return json.dumps(astuple(self))
+        return json.dumps(self.arguments)
 
     @classmethod
     def from_text(cls, text: str | bytes) -> "KernelCall":
@@ -38,7 +43,7 @@ class KernelCall:
 
     def write_executable(self) -> Path:
         """A program that runs the kernel and prints its reply, for `read_output`."""
-        command = [sys.executable, "-I", "-S", interpreter.__file__, *map(str, astuple(self))]
+        command = [sys.executable, "-I", "-S", interpreter.__file__, *map(str, self.arguments)]
         path = Path(f"{self.beat_path}.sh")
         path.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
         path.chmod(0o755)

@@ -3,10 +3,11 @@
 import heapq
 import itertools
 import math
+from collections.abc import Awaitable
 from typing import cast
 
 import trio
-from trio.lowlevel import Abort, Task
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 
 class VirtualClock(trio.abc.Clock):
@@ -18,7 +19,7 @@ class VirtualClock(trio.abc.Clock):
 
     def __init__(self) -> None:
         self.now = 0.0
-        self._rings: list[tuple[float, int, Alarm, Task]] = []  # A heap.
+        self._rings: list[tuple[float, int, _Sleeper]] = []  # A heap.
         self._numbers = itertools.count()
 
     def start_clock(self) -> None:
@@ -30,20 +31,44 @@ class VirtualClock(trio.abc.Clock):
     def deadline_to_sleep_time(self, deadline: float) -> float:
         rings = self._rings
         while rings and rings[0][0] <= deadline:
-            when, _, alarm, task = heapq.heappop(rings)
-            if alarm.wake_if_due(task, when):
+            when, _, sleeper = heapq.heappop(rings)
+            if sleeper.due_at == when:  # Or else it has been woken or cancelled since.
+                sleeper.wake()
                 deadline = when
         if deadline == math.inf:
             return deadline
-        self.now = max(self.now, deadline)
+        if deadline > self.now:
+            self.now = deadline
         return 0
 
-    def schedule(self, when: float, alarm: "Alarm", task: Task) -> None:
-        heapq.heappush(self._rings, (when, next(self._numbers), alarm, task))
+    def schedule(self, sleeper: "_Sleeper", when: float) -> None:
+        sleeper.due_at = when
+        heapq.heappush(self._rings, (when, next(self._numbers), sleeper))
 
 
 def current_clock() -> VirtualClock:
     return cast(VirtualClock, trio.lowlevel.current_clock())
+
+
+class _Sleeper:
+    """A task that waits on an alarm."""
+
+    __slots__ = ("_others", "_task", "due_at")
+
+    def __init__(self, others: list["_Sleeper"]) -> None:
+        self.due_at = math.inf
+        self._task = current_task()
+        self._others = others
+        others.append(self)
+
+    def wake(self) -> None:
+        self.leave()
+        reschedule(self._task)
+
+    def leave(self, _: object = None) -> Abort:
+        self.due_at = math.nan
+        self._others.remove(self)
+        return Abort.SUCCEEDED
 
 
 class Alarm:
@@ -55,35 +80,22 @@ class Alarm:
 
     def __init__(self, clock: VirtualClock) -> None:
         self._clock = clock
-        self._due_at: dict[Task, float] = {}
+        self._sleepers: list[_Sleeper] = []
 
-    async def wait(self, until: float) -> None:
-        task = trio.lowlevel.current_task()
-
-        def abort(_: object) -> Abort:
-            del self._due_at[task]
-            return Abort.SUCCEEDED
-
-        self._due_at[task] = until
+    def wait(self, until: float) -> Awaitable[object]:
+        """Await it at once."""
+        sleeper = _Sleeper(self._sleepers)
         if until < math.inf:
-            self._clock.schedule(until, self, task)
-        await trio.lowlevel.wait_task_rescheduled(abort)
+            self._clock.schedule(sleeper, until)
+        return wait_task_rescheduled(sleeper.leave)
 
     def ring_at(self, when: float) -> None:
-        for task, due_at in [*self._due_at.items()]:
-            if when <= self._clock.now:
-                self.wake_if_due(task, due_at)
-            elif when < due_at:
-                self._due_at[task] = when
-                self._clock.schedule(when, self, task)
-
-    def wake_if_due(self, task: Task, when: float) -> bool:
-        """False if the task has since been woken, cancelled or given an earlier time."""
-        if self._due_at.get(task) != when:
-            return False
-        del self._due_at[task]
-        trio.lowlevel.reschedule(task)
-        return True
+        if when <= self._clock.now:
+            while self._sleepers:
+                self._sleepers[0].wake()
+        for sleeper in self._sleepers:
+            if when < sleeper.due_at:
+                self._clock.schedule(sleeper, when)
 
 
 async def sleep(seconds: float) -> None:

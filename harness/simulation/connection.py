@@ -154,9 +154,9 @@ class ConnectionEnd:
         else:
             for delay_s, busy_s, piece in self._cut(segment):
                 start = max(self._busy_until, now + route.transit_s() + delay_s)
-                self._busy_until = start + busy_s + len(piece) / route.bytes_per_s
-                other._inbox.append((self._busy_until, piece))
-                other._readable.ring_at(self._busy_until)
+                self._busy_until = arrival = start + busy_s + len(piece) / route.bytes_per_s
+                other._inbox.append((arrival, piece))
+                other._readable.ring_at(arrival)
             if segment == _FIN:
                 other._hangs_up_at = min(other._hangs_up_at, self._busy_until)
                 other._hung_up.ring_at(self._busy_until)

@@ -26,12 +26,20 @@ class _RarelyPolling(_scheduler.TheIOManager):  # type: ignore[misc]
         return super().get_events(timeout) if is_due else []
 
 
+class _Shuffler(Random):
+    """Orders the tasks of a turn, of which there is nearly always one."""
+
+    def shuffle(self, x: Any) -> None:
+        if len(x) > 1:
+            super().shuffle(x)
+
+
 def run_repeatably(main: Callable[[], Awaitable[T]], seed: int) -> T:
     with mock.patch.multiple(
         _scheduler,
         # Without it, tasks that wake at the same instant are ordered by their addresses.
         _ALLOW_DETERMINISTIC_SCHEDULING=True,
-        _r=Random(seed),
+        _r=_Shuffler(seed),
         TheIOManager=_RarelyPolling,
     ):
         return trio.run(main, clock=VirtualClock())

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple
 
 from harness.drivers.async_driver import Session
 from harness.drivers.call import KernelCall
@@ -54,7 +53,7 @@ class TvmSession(Session):
 
         try:
             with as_job_error():
-                return await self._interpreter.call("run", *astuple(call), before_reply=fall_deaf)
+                return await self._interpreter.call("run", *call.arguments, before_reply=fall_deaf)
         finally:
             self.is_garbled = reader.heard_error
 
