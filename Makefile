@@ -32,10 +32,12 @@ mutants: .venv/.plain
 
 bench: .venv/.tvm
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.gateway
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.record
 	$(BIN)/python -m benchmarks.simulation
+	$(BIN)/python -m benchmarks.exploring
 
 matrix: .venv/.dev
 	rm -rf reports/matrix

@@ -20,14 +20,22 @@ SCRIPT = Path(__file__).with_name("tune_matmul.py")
 
 
 class Night:
-    """A tracker, two sound servers, any sick ones, and a tuning script."""
+    """A tracker, sound and sick servers, and a tuning script."""
 
     def __init__(
-        self, daemons: Daemons, stock: bool, runner: str, sick: int = 0, trials: int = TRIALS
+        self,
+        daemons: Daemons,
+        stock: bool,
+        runner: str,
+        sound: int = 2,
+        sick: int = 0,
+        trials: int = TRIALS,
     ) -> None:
         self._daemons, self._stock = daemons, stock
         self.tracker = daemons.tracker(stock=stock)
-        self.servers = [daemons.server(self.tracker, runtime="tvm", stock=stock) for _ in range(2)]
+        self.servers = [
+            daemons.server(self.tracker, runtime="tvm", stock=stock) for _ in range(sound)
+        ]
         # Their linker is broken, so they take sessions and can load no kernel.
         self.sick = [
             daemons.server(self.tracker, runtime="tvm", stock=stock, env={"CXX": "false"})
@@ -35,7 +43,7 @@ class Night:
         ]
         self.log = daemons.folder / "tuner.log"
         with self.log.open("w") as log:
-            arguments = [SCRIPT, *self.tracker.address, trials, runner, 2 + sick]
+            arguments = [SCRIPT, *self.tracker.address, trials, runner, sound + sick]
             process = subprocess.Popen(
                 [sys.executable, *map(str, arguments)], stdout=log, stderr=log
             )

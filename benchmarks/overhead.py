@@ -68,11 +68,11 @@ class Client:
 class Stack(Client):
     """One tracker and one server, both stock or both ours."""
 
-    def __init__(self, daemons: Daemons, stock: bool, runtime_only: bool) -> None:
+    def __init__(self, daemons: Daemons, stock: bool, runtime_only: bool, *flags: str) -> None:
         env = {"TVM_USE_RUNTIME_LIB": str(int(runtime_only))}
         self._new_tracker = partial(daemons.tracker, "--silent", stock=stock)
         super().__init__(self._new_tracker())
-        self._server = daemons.server(self._tracker, runtime="tvm", stock=stock, env=env)
+        self._server = daemons.server(self._tracker, *flags, runtime="tvm", stock=stock, env=env)
 
     def recovery(self) -> float:
         samples = []
@@ -130,7 +130,7 @@ class Stack(Client):
 FIGURES = (
     (Stack.tracker_memory, "tracker memory (PSS, all its processes)", "MB", 0.2, 1),
     (Stack.server_memory, "idle server memory, likewise", "MB", 0.75, 1),
-    (Stack.trial, "one trial: request, connect, upload, load, call, close", "ms", 0.125, ROUNDS),
+    (Stack.trial, "one trial: request, connect, upload, load, call, close", "ms", 0.07, ROUNDS),
     (Stack.recovery, "from a hung job's deadline to the end of the next trial", "ms", 0.25, ROUNDS),
     (Stack.grant, "offer, request and grant", "ms", 0.02, ROUNDS),
     (Stack.message, "one tracker message, written as TVM writes it", "ms", 0.02, ROUNDS),
@@ -148,9 +148,14 @@ LIKE_FOR_LIKE = (
 )
 
 
-def compare(figures: Sequence[tuple], runtime_only: tuple[bool, bool], setting: str = "") -> None:
+def compare(
+    figures: Sequence[tuple], runtime_only: tuple[bool, bool], setting: str = "", *our_flags: str
+) -> None:
     with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
-        stacks = Stack(daemons, True, runtime_only[0]), Stack(daemons, False, runtime_only[1])
+        stacks = (
+            Stack(daemons, True, runtime_only[0]),
+            Stack(daemons, False, runtime_only[1], *our_flags),
+        )
         print_rows(figures, stacks, setting)
 
 
@@ -169,6 +174,7 @@ def main() -> None:
     compare(FIGURES, runtime_only=(False, True))
     compare(LIKE_FOR_LIKE, (False, False), ", both with TVM's compiler")
     compare(LIKE_FOR_LIKE, (True, True), ", both runtime-only")
+    compare(LIKE_FOR_LIKE[1:], (False, True), ", ours with no worker", "--on-timeout=finish")
 
 
 if __name__ == "__main__":

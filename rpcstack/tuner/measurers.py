@@ -58,13 +58,20 @@ class Measurer:
 
     async def start(self) -> None:
         """Outside any session: importing TVM must not eat into a limit."""
-        self._worker = PopenWorker()
-        self._worker._start()  # Now, so that there is a process to kill if it hangs.
-        self._process = psutil.Process(self._worker._proc.pid)
+        worker = PopenWorker()
+        worker._start()  # Now, so that there is a process to kill if it hangs.
+        self._process, self._worker = psutil.Process(worker._proc.pid), worker
         with trio.move_on_after(_START_S):
             await self._call(_prepare, self._hooks, self._initializer)
             return
         raise RuntimeError(f"a measuring process did not start within {_START_S} s")
+
+    async def try_to_start(self) -> None:
+        """If that fails, its next job will find out, and start it again."""
+        try:
+            await self.start()
+        except Exception:
+            self.kill()
 
     def kill(self) -> None:
         if self._worker:

@@ -148,17 +148,19 @@ class _Service:
             measurer.kill()
 
     async def _live(self, started: Future[trio.lowlevel.TrioToken]) -> None:
+        # One shows whether the hooks load. The others start while the script builds its batch.
+        first, *others = self._measurers
         try:
-            async with together() as nursery:
-                for measurer in self._measurers:
-                    nursery.start_soon(measurer.start)
+            await first.start()
         except Exception as error:
-            for measurer in self._measurers:
-                measurer.kill()
+            first.kill()
             started.set_exception(error)
             return
         started.set_result(trio.lowlevel.current_trio_token())
         with self._life, self._devices:
+            async with together() as nursery:
+                for measurer in others:
+                    nursery.start_soon(measurer.try_to_start)
             while True:
                 try:
                     await self._serve()
