@@ -18,7 +18,7 @@ Observation = tuple[float, bool, str]
 @check(
     "flags are obeyed",
     needs="flags",
-    advice="Compare the server's conduct with the table of flags in the manual.",
+    advice="Compare what the server did with what `rpcstack server --help` says of that flag.",
 )
 def flags_are_obeyed(history: History) -> Iterator[Case]:
     for device in history.devices.values():

@@ -27,9 +27,12 @@ class _Group(LazyGroup):
 )
 @click.version_option(package_name="rpc-watchdog-harness", message="%(prog)s %(version)s")
 def rpcharness() -> None:
-    """Inject faults into an RPC farm, and judge whether it survives.
+    """Find out whether a system's timeouts really end its jobs, by making jobs hang and crash.
 
-    The exit status is 0 if all held, 1 if something was violated or inconclusive or nothing was
+    Start with `rpcharness run --target process-pool`. For a TVM farm that is already running, use
+    `rpcharness check`.
+
+    The exit status is 0 if every check held, 1 if one was violated or inconclusive or nothing was
     judged, and 2 for wrong use.
     """
 

@@ -21,17 +21,45 @@ from rpcstack.protocol.address import Address
 
 
 @click.command()
-@click.option("--tracker", type=host_and_port, required=True, metavar="HOST:PORT")
-@click.option("--key", required=True, help="The kind of device to try.")
-@click.option("--yes", is_flag=True, help="Do not ask before hurting devices.")
-@click.option("--harmless", is_flag=True, help="Only see that each device serves a good kernel.")
-@click.option("--cc", default="cc", help="The compiler, with any flags, for native kernels.")
 @click.option(
-    "--beat-folder", default="/tmp", help="A folder on the device that outlasts a server."
+    "--tracker", type=host_and_port, required=True, metavar="HOST:PORT", help="The farm's tracker."
 )
-@click.option("--session-limit", type=click.IntRange(1, 600), default=2, help="In seconds.")
-@click.option("--grace", type=seconds, default=4.0, help="To end a session after its limit.")
-@click.option("--recover", type=seconds, default=30.0, help="For a device to serve again.")
+@click.option("--key", required=True, help="Try every device that has this device key.")
+@click.option("--yes", is_flag=True, help="Do not ask before hanging and crashing devices.")
+@click.option("--harmless", is_flag=True, help="Only see that each device can run a good kernel.")
+@click.option(
+    "--cc",
+    default="cc",
+    metavar="COMMAND",
+    help="The C compiler that builds the test kernels for the devices, with any flags.",
+)
+@click.option(
+    "--prelinked",
+    is_flag=True,
+    help="Your tuner uploads .so files, so the devices need not be able to link a .tar.",
+)
+@click.option(
+    "--beat-folder",
+    default="/tmp",
+    metavar="FOLDER",
+    help="A writable folder on the devices, where each job leaves signs of life.",
+)
+@click.option(
+    "--session-limit",
+    type=click.IntRange(1, 600),
+    default=2,
+    metavar="SECONDS",
+    help="The time limit to ask for in each session.",
+)
+@click.option(
+    "--grace", type=seconds, default=4.0, help="How long after its limit a job may still run."
+)
+@click.option(
+    "--recover",
+    type=seconds,
+    default=30.0,
+    help="How long a device may take to serve again after a faulty kernel.",
+)
 @report_option
 def check(
     tracker: Address,
@@ -39,13 +67,14 @@ def check(
     yes: bool,
     harmless: bool,
     cc: str,
+    prelinked: bool,
     beat_folder: str,
     session_limit: int,
     grace: float,
     recover: float,
     folder: Path,
 ) -> int:
-    """Find out whether a running farm will last the night.
+    """Find out whether a running TVM farm survives bad kernels.
 
     Without --harmless, it hangs and crashes every device under the key.
     """
@@ -63,12 +92,15 @@ def check(
             "does not recover will need restarting by hand."
         )
         if not yes and not _consents():
-            raise WrongUse("nothing was done; pass --yes to consent from a script, or --harmless")
+            raise WrongUse(
+                "nothing was done; pass --yes to go on without being asked, or --harmless"
+            )
     preflight = Preflight(tracker, key, limits, None if harmless else beat_folder, this_command())
     harm = () if harmless else preflight.hurt_each()
     run = Run.begin(seed=0)
+    examined = preflight.examine_each(listing, compiler, must_link=not prelinked)
     with suppress(KeyboardInterrupt):
-        for result in itertools.chain(preflight.examine_each(listing, compiler), harm):
+        for result in itertools.chain(examined, harm):
             run.results.append(result)
             outcome = "not run" if result.skipped else result.outcome
             name = result.scenario.partition(" [")[0]

@@ -22,17 +22,30 @@ from harness.simulation.target import SIMULATIONS, SimulationName
 
 
 @click.command()
-@click.option("--schedules", type=click.IntRange(1), default=200, help="How many to try.")
+@click.option(
+    "--schedules",
+    type=click.IntRange(1),
+    default=200,
+    metavar="N",
+    help="How many random schedules to try.",
+)
 @click.option(
     "--policy",
     "policies",
     multiple=True,
-    help="A built-in policy, or module:Class. Repeatable.  [default: each of the target's]",
+    metavar="POLICY",
+    help="The servers' --on-timeout. Repeatable.  [default: each that the target has]",
 )
-@click.option("--target", type=click.Choice(list(SIMULATIONS)), default="sim")
+@click.option(
+    "--target",
+    type=click.Choice(list(SIMULATIONS)),
+    default="sim",
+    help="sim runs our server, and sim-gateway a stock one behind the gateway.",
+)
 @click.option(
     "--jobs",
     type=click.IntRange(1, 256),
+    metavar="N",
     help="How many schedules to run at once. What is found does not depend on it.  "
     "[default: one for each core, up to 8]",
 )
@@ -48,14 +61,20 @@ def explore(
     seed: int,
     folder: Path,
 ) -> int:
-    """Hunt in simulation for a schedule of faults that breaks a check, and shrink it."""
+    """Search in simulation for faults that break a check.
+
+    It tries random schedules of overlapping faults. If one fails, it makes that schedule as small
+    as it can, and saves it for `rpcharness replay`.
+    """
     run, policies = Run.begin(seed), policies or SIMULATIONS[target].policies
     jobs = jobs or min(8, len(os.sched_getaffinity(0)))
     with progress_bar("Exploring") as show:
         found = search.explore(
             schedules, seed, policies, own_faults, target=target, jobs=jobs, on_progress=show
         )
-    click.echo(f"Explored {found.schedules} schedules. Times that each was really hit:")
+    click.echo(
+        f"Explored {found.schedules} schedules. How often each fault, moment and kernel came about:"
+    )
     for name, count in found.hits.items():
         click.echo(f"{count:>8}  {name}")
     result = found.summary(this_command())

@@ -12,9 +12,18 @@ from harness.explore.mutants import all_mutants, find_escape
 
 
 @click.command()
-@click.option("--only", default="", metavar="TEXT", help="Just the defects whose name holds this.")
+@click.option(
+    "--only",
+    default="",
+    metavar="TEXT",
+    show_default=False,
+    help="Try only the defects that have this text in their name.",
+)
 def mutants(only: str) -> int:
-    """Seed defects into a copy of the stack, and see that the right check catches each."""
+    """Test the harness itself, on broken copies of rpcstack.
+
+    Each copy has one known defect, which a certain check must catch.
+    """
     chosen = [mutant for mutant in all_mutants() if only in mutant.name]
     if not chosen:
         raise WrongUse(f"no seeded defect has {only!r} in its name")

@@ -26,16 +26,18 @@ report_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     default="reports",
     callback=_vet,
-    help="Where the report goes.",
+    help="Write the report into this folder.",
 )
 fault_option = click.option(
     "--fault",
     "own_faults",
     multiple=True,
     metavar="MODULE:CLASS",
-    help="A fault of your own, to draw beside the built-in ones. Repeatable.",
+    help="Inject this fault of your own, as well as the built-in ones. Repeatable.",
 )
-seed_option = click.option("--seed", type=int, default=0, help="Seeds all that is random.")
+seed_option = click.option(
+    "--seed", type=int, default=0, metavar="N", help="The seed of every random choice."
+)
 
 
 def this_command() -> str:

@@ -15,11 +15,13 @@ from harness.runner.lookup import find_target
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
-    "--target", metavar="NAME|FILE", help="[default: the simulation that repeats it exactly]"
+    "--target",
+    metavar="NAME|FILE",
+    help="Run it on this target.  [default: the simulation in which it was found]",
 )
 @report_option
 def replay(file: Path, target: str | None, folder: Path) -> int:
-    """Run a schedule that `explore` saved."""
+    """Run a schedule of faults that `explore` saved in FILE."""
     plan = Plan.read(file)
     chosen = find_target(target or plan.target)
     click.echo("\n".join(map(printable, plan.story())))

@@ -20,15 +20,19 @@ _PATH = click.Path(exists=True, path_type=Path)
 
 @click.command()
 @click.argument("results", nargs=-1, required=True, type=_PATH)
-@click.option("--baseline", type=_PATH, multiple=True, help="Earlier results to compare with.")
 @click.option(
-    "--fail-on-regression", is_flag=True, help="Exit with 1 only if something has regressed."
+    "--baseline", type=_PATH, multiple=True, help="Compare with these earlier results. Repeatable."
+)
+@click.option(
+    "--fail-on-regression",
+    is_flag=True,
+    help="Exit with 1 only if something is worse than in --baseline.",
 )
 @click.option(
     "--since",
     type=click.DateTime(["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d"]),
     metavar="'YYYY-MM-DD HH:MM'",
-    help="Report a record only from this local time on.",
+    help="Leave out the part of a tracker's record before this local time.",
 )
 @report_option
 def report(
@@ -38,10 +42,10 @@ def report(
     since: datetime | None,
     folder: Path,
 ) -> int:
-    """Write index.html and summary.md, from results or from a tracker's record.
+    """Make a report from saved results, or from a tracker's record.
 
-    RESULTS are results files to merge, or folders that hold them, or one file of `rpcstack tracker
-    --record`. Its rotated parts are found beside it.
+    RESULTS are results.json files to merge, or folders that hold them. Or give the one file that
+    `rpcstack tracker --record` writes, to see what happened on a real farm.
     """
     if fail_on_regression and not baseline:
         raise WrongUse("--fail-on-regression needs --baseline")
@@ -49,7 +53,7 @@ def report(
         click.echo(write_night(read_night(_the_record(results, baseline), since), folder))
         return 0
     if since:
-        raise WrongUse("--since is for a tracker's record")
+        raise WrongUse("--since works only on a tracker's record, and these are results")
     runs, earlier = _read(results), _read(baseline) if baseline else None
     click.echo(write_reports(runs, folder, earlier))
     if earlier:

@@ -27,7 +27,8 @@ _STATUS: dict[int, int] = {
     "targets",
     multiple=True,
     metavar="NAME|FILE",
-    help=f"{', '.join([*SIMULATIONS, *BUILT_IN])} or a target file. Repeatable.  "
+    help=f"What to test: a target file, or one of {', '.join(sorted([*SIMULATIONS, *BUILT_IN]))}. "
+    "Repeatable.  "
     "[default: rpcstack and sim]",
 )
 @report_option
@@ -36,19 +37,33 @@ _STATUS: dict[int, int] = {
     "--expected",
     multiple=True,
     metavar="FILE",
-    help="Known violations, as strict expected failures. Repeatable.",
+    help="Accept the violations in this file, and fail if one of them has gone. Repeatable.",
 )
-@click.option("--write-expected", metavar="FILE", help="Write this run's violations there.")
 @click.option(
-    "--junitxml", type=click.Path(path_type=Path), metavar="FILE", help="Write JUnit XML there too."
+    "--write-expected", metavar="FILE", help="Save this run's violations, for --expected."
 )
-@click.option("-k", "keywords", default="", metavar="EXPRESSION", help="Choose scenarios by name.")
-@click.option("--long", "is_long", is_flag=True, help="Run the long experiment 12 times as long.")
+@click.option(
+    "--junitxml",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also write the results as JUnit XML.",
+)
+@click.option(
+    "-k",
+    "keywords",
+    default="",
+    show_default=False,
+    metavar="EXPRESSION",
+    help="Run only the scenarios whose names match, as in pytest: -k 'sleeps or segfaults'.",
+)
+@click.option("--long", "is_long", is_flag=True, help="Run the one long scenario 12 times as long.")
 @click.option("--list", "only_list", is_flag=True, help="List the scenarios, and run none.")
 @click.option(
     "--jobs",
     type=click.IntRange(1, 256),
-    help="Scenarios at a time.  [default: two for each core, up to 8; one for a target file]",
+    metavar="N",
+    help="How many scenarios to run at once.  "
+    "[default: two for each core, up to 8; with a target file, one]",
 )
 def run(
     scenarios: tuple[str, ...],
@@ -63,9 +78,10 @@ def run(
     only_list: bool,
     jobs: int | None,
 ) -> int:
-    """Run the shipped scenarios, and write the report. Run scenarios of your own with pytest.
+    """Run the fault scenarios on a system, and write a report.
 
-    SCENARIOS, if any, are whole names, as a report's command gives them.
+    It runs all that apply, unless you give -k or SCENARIOS. Those are whole names, as after
+    "To run it again" in a failure. To run scenarios of your own, use pytest.
     """
     # Scenarios mostly wait. But a user's own commands may all reach for the same device.
     has_file = any(Path(target).is_file() for target in targets)
@@ -89,7 +105,8 @@ def run(
         signature = rb'<\?xml [^>]*>\s*<testsuites[^>]*>\s*<testsuite name="rpcharness"'
         vet_output(junitxml, signature, "a JUnit file")
         arguments += [f"--junitxml={junitxml}", "-o", "junit_suite_name=rpcharness"]
-    arguments += [f"--numprocesses={jobs if jobs > 1 else 0}", "--dist=worksteal", "--no-header"]
+    arguments += [f"--numprocesses={jobs if jobs > 1 else 0}", "--dist=worksteal"]
+    arguments += ["--no-header", "-rN"]
     # Some plugins are imported already, which is harmless.
     arguments += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
     status = pytest.main(arguments + ["--collect-only", "--quiet"] * only_list)

@@ -36,14 +36,30 @@ def hours(text: str) -> float:
 
 
 @click.command()
-@click.option("--hours", "for_h", type=hours, default=2.0, help="On the target's clock.")
-@click.option("--devices", type=click.IntRange(1, 256), default=4)
-@click.option("--target", default="sim", metavar="NAME|FILE")
-@click.option("--policy", help="A built-in policy, or module:Class.  [default: the target's first]")
+@click.option(
+    "--hours",
+    "for_h",
+    type=hours,
+    default=2.0,
+    help="How long to tune. A simulated hour takes seconds.",
+)
+@click.option(
+    "--devices",
+    type=click.IntRange(1, 256),
+    default=4,
+    metavar="N",
+    help="How many devices to start.",
+)
+@click.option(
+    "--target", default="sim", metavar="NAME|FILE", help="What to test, as for `rpcharness run`."
+)
+@click.option(
+    "--policy", metavar="POLICY", help="The servers' --on-timeout.  [default: the target's first]"
+)
 @click.option(
     "--history",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write every event there, one JSON object a line.",
+    help="Also write every event to this file, as JSON lines.",
 )
 @fault_option
 @seed_option

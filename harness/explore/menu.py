@@ -44,7 +44,9 @@ def load_faults(names: Sequence[str]) -> dict[str, type[Fault]]:
     loaded: dict[str, type[Fault]] = {}
     for name in dict.fromkeys(names):
         if ":" not in name:
-            raise WrongUse(f"name the fault {name} as module:Class; built-in ones are drawn anyway")
+            raise WrongUse(
+                f"name the fault {name} as module:Class; the built-in faults need no --fault"
+            )
         try:
             fault = pkgutil.resolve_name(name)
         except Exception as error:

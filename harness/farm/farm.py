@@ -68,7 +68,7 @@ class Farm:
         """
         layout = Layout(ipv6, route, tracker_flags)
         if layout != Layout() and self._running:
-            raise WrongUse("farm.start must come first, if it is given anything")
+            raise WrongUse("call farm.start before any other verb, or leave out its arguments")
         if ipv6:
             self.needs("ipv6")
         if route != "tracker" or tracker_flags:

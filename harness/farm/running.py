@@ -120,7 +120,9 @@ class RunningFarm:
             try:
                 session = await self._driver.open_session(key, sent_s, grant)
             except JobError as error:
-                raise self._waits.stuck(f"a grant was void: {error}") from None
+                raise self._waits.stuck(
+                    f"the tracker granted a device that gave no session: {error}"
+                ) from None
         with self._new_visit(session) as visit:
             yield visit
 

@@ -23,17 +23,26 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="A target file, or a name that `rpcharness run --help` lists. Repeatable. Default: "
         "rpcstack and sim.",
     )
-    add("--rpc-scenario", action="append", metavar="NAME", help="Just this one. Repeatable.")
-    add("--rpc-seed", type=int, default=0, metavar="N", help="Seeds all that is random.")
-    add("--rpc-report", default="reports", metavar="DIR", help="Where the report goes.")
-    add("--rpc-long", action="store_true", help="Run the long experiment 12 times as long.")
+    add(
+        "--rpc-scenario",
+        action="append",
+        metavar="NAME",
+        help="Run only this scenario. Repeatable.",
+    )
+    add("--rpc-seed", type=int, default=0, metavar="N", help="The seed of every random choice.")
+    add("--rpc-report", default="reports", metavar="DIR", help="Write the report into this folder.")
+    add("--rpc-long", action="store_true", help="Run the one long scenario 12 times as long.")
     add(
         "--rpc-expected",
         action="append",
         metavar="FILE",
-        help="Known violations, as strict expected failures. Repeatable.",
+        help="Accept the violations in this file, and fail if one of them has gone. Repeatable.",
     )
-    add("--rpc-write-expected", metavar="FILE", help="Write this run's violations there.")
+    add(
+        "--rpc-write-expected",
+        metavar="FILE",
+        help="Save this run's violations, for --rpc-expected.",
+    )
 
 
 def _runner(config: pytest.Config) -> "ScenarioRunner":

@@ -70,7 +70,7 @@ class ScenarioRunner:
             if target.description.most_devices and workers not in (None, 0, 1):
                 raise pytest.UsageError(
                     f"scenarios side by side would fight over the device(s) of {name}; run one at "
-                    "a time"
+                    "a time, with --jobs 1 or without -n"
                 )
             if self._arguments[name] not in DEFAULT:
                 farm = Farm(target)

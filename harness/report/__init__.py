@@ -34,7 +34,7 @@ def publish(run: Run, folder: Path) -> str:
 def write_reports(runs: list[Run], folder: Path, baseline: list[Run] | None = None) -> str:
     page = _write(folder, render_page(runs, baseline), render_markdown(runs, baseline))
     unfinished = "" if all(run.finished for run in runs) else " (of a run that was cut short)"
-    return f"{tally(runs)}\n{answers(runs)}\nReport{unfinished}: {page}".lstrip()
+    return "\n".join([tally(runs), *answers(runs), f"Report{unfinished}: {page}"]).lstrip()
 
 
 def write_night(night: Night, folder: Path) -> str:

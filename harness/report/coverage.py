@@ -31,14 +31,17 @@ class Coverage(NamedTuple):
     beyond_it: list[str]  # The target cannot express them.
     devices: list[str]  # Of a running farm.
 
-    def __str__(self) -> str:
+    def sentences(self) -> list[str]:
         groups = {
             "Devices": self.devices,
-            "Of the core, tried": self.tried or ["nothing"],
+            "Tried": self.tried,
             "Not tried": self.untried,
-            "It cannot be tried with": self.beyond_it,
+            "Does not apply to this target": self.beyond_it,
         }
-        return " ".join(f"{name}: {'; '.join(parts)}." for name, parts in groups.items() if parts)
+        return [f"{name}: {'; '.join(parts)}." for name, parts in groups.items() if parts]
+
+    def __str__(self) -> str:
+        return " ".join(self.sentences())
 
 
 def measure_coverage(results: list[Result]) -> Coverage:

@@ -30,18 +30,20 @@ def explain(result: Result) -> str:
             lines.append(f"  and {more} more")
         if finding.documented:
             lines.append(f"  Its manual says so: {finding.documented} {finding.link}".rstrip())
-        if finding.advice:
-            lines.append(f"  What to do: {finding.advice}")
+        if finding.advice and (advice := f"  What to do: {finding.advice}") not in lines:
+            lines.append(advice)
     lines = lines or ["inconclusive: nothing happened that a check could judge"]
     return "\n".join(map(printable, [*lines, f"To run it again: {result.command}"]))
 
 
-def answers(runs: list[Run]) -> str:
-    """Each target's answer, and what it rests on."""
-    return "\n".join(
-        printable(f"{one.question} {one.answer}. ({one.name}) {one.coverage} {one.extent}.")
-        for one in judge_targets(runs)
-    )
+def answers(runs: list[Run]) -> list[str]:
+    """Each target's answer, and what it rests on. A soak, say, tries nothing that gives one."""
+    lines = []
+    for target in judge_targets(runs):
+        if any(one.catalogue_size or one.device for one in target.results):
+            lines.append(f"{target.question} {target.answer}. ({target.name})")
+            lines += [f"  {line}" for line in (*target.coverage.sentences(), f"{target.extent}.")]
+    return list(map(printable, lines))
 
 
 def tally(runs: list[Run]) -> str:

@@ -26,11 +26,15 @@ from rpcstack.protocol.address import Address
 
 _GOOD = "01. a kernel that is good"
 _SERVES, _METASCHEDULE = "device serves", "MetaSchedule can measure"
-_ADVICE = {
-    _SERVES: "Restart that device's server, and look at its log. Check a farm while it is idle.",
-    _METASCHEDULE: "Build that device's runtime with USE_RANDOM=ON. If the build makes a "
-    "libtvm_runtime_extra.so, its server must load that too.",
-}
+_TO_SERVE = "Restart that device's server, and look at its log. Check a farm while it is idle."
+_TO_HAVE_FUNCTIONS = (
+    "Build that device's runtime with USE_RANDOM=ON. If the build makes a libtvm_runtime_extra.so, "
+    "its server must load that too."
+)
+_TO_LINK = (
+    "Install a C++ compiler on that device. If your builder links on the host and uploads a .so, "
+    "as is usual for Android, pass --prelinked."
+)
 
 
 @dataclass
@@ -44,9 +48,11 @@ class Preflight:
     command: str  # That runs it again.
     _serving: list[LiveDevice] = field(default_factory=list)
 
-    def examine_each(self, listing: Listing, compiler: tuple[str, ...]) -> Iterator[Result]:
+    def examine_each(
+        self, listing: Listing, compiler: tuple[str, ...], must_link: bool = True
+    ) -> Iterator[Result]:
         beat_path = fresh_prefix(self.beat_folder) if self.beat_folder else os.devnull
-        survey = Survey(self.tracker, self.key, partial(examine, compiler, beat_path))
+        survey = Survey(self.tracker, self.key, partial(examine, compiler, must_link, beat_path))
         trio.run(survey.run, listing, self.limits.recover_s)
         artifacts = [one.artifact for one in survey.examined.values()]
         if artifacts and all(isinstance(one, WrongUse) for one in artifacts):
@@ -93,10 +99,11 @@ def _artifact_that_ran_well(found: Examination | Absence) -> Artifact | None:
 
 
 def _judge(address: Address, found: Examination | Absence) -> list[Finding]:
-    def finding(check: str, verdict: Verdict, text: str) -> Finding:
-        advice = _ADVICE[check] if verdict == "violated" else ""
+    def finding(check: str, verdict: Verdict, text: str, advice: str = _TO_SERVE) -> Finding:
         evidence = [] if verdict == "held" else [Evidence(0, str(address), text)]
-        return Finding(check, verdict, f"{address}: {text}", evidence, advice)
+        return Finding(
+            check, verdict, f"{address}: {text}", evidence, advice * (verdict == "violated")
+        )
 
     if isinstance(found, Absence):
         return [
@@ -109,7 +116,10 @@ def _judge(address: Address, found: Examination | Absence) -> list[Finding]:
     findings = [finding(_SERVES, "held", "a good kernel gave the right answer")]
     if found.lacks:
         text = f"every trial would fail, for want of {' and '.join(found.lacks)}"
-        findings.append(finding(_METASCHEDULE, "violated", text))
+        findings.append(finding(_METASCHEDULE, "violated", text, _TO_HAVE_FUNCTIONS))
+    elif found.link_error is not None:
+        text = f"it cannot link a .tar, which MetaSchedule sends by default: {found.link_error}"
+        findings.append(finding(_METASCHEDULE, "violated", text, _TO_LINK))
     elif found.lacks is not None:
-        findings.append(finding(_METASCHEDULE, "held", "it has the functions that are called"))
+        findings.append(finding(_METASCHEDULE, "held", "it has what MetaSchedule needs"))
     return findings

@@ -146,7 +146,9 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
     def vet(self, folder: Path, system: System) -> None:
         """Raise ValueError now for whatever would stop its commands, which run in `folder`."""
         if self.needs_tvm and not importlib.util.find_spec("tvm"):
-            raise ValueError("it needs apache-tvm; install this package's tvm extra")
+            raise ValueError(
+                "it needs apache-tvm; install this package's tvm extra: pip install '.[tvm]'"
+            )
         if self.limits.hang_s < 5 * (self.limits.session_s + self.limits.grace_s):
             raise ValueError("limits.hang_s must be at least 5 times session_s plus grace_s")
         if self.driver == TVM:
@@ -183,9 +185,11 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
         if server.has_shell:
             vet_program("[server]", "ssh" if server.ssh else "adb", folder)
         if server.gateway and server.remote and not server.has_shell:
-            raise ValueError("a gateway reaches a remote server by server.ssh or server.adb")
+            raise ValueError(
+                "server.gateway needs server.ssh or server.adb to reach a remote device"
+            )
         if server.gateway and self.capabilities:
-            raise ValueError("a gateway hides its server's capabilities; take them out")
+            raise ValueError("take out capabilities, which do not apply behind server.gateway")
         if "ipv6" in self.capabilities:
             raise ValueError("ssh and adb forward only 127.0.0.1; take ipv6 out of capabilities")
 

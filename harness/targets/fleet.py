@@ -32,7 +32,7 @@ class Device:
     @property
     def machine(self) -> DeviceMachine:
         if self._machine is None:
-            raise Unsupported("a farm that is already running can be reached only over the wire")
+            raise Unsupported("the harness did not start this farm, so it can only send it kernels")
         return self._machine
 
     @property

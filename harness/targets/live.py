@@ -76,7 +76,7 @@ class _LiveTestbed:
 
     @property
     def tracker(self) -> NoReturn:
-        raise Unsupported("the tracker of a running farm is not ours to hurt")
+        raise Unsupported("the harness did not start this tracker, so it injects no faults there")
 
     async def add_machine(self, name: str, policy: str, profile: Profile, flags: Flags) -> NoReturn:
         raise Unsupported("a running farm cannot be given devices")

@@ -25,20 +25,30 @@ def cidr(text: str) -> str:
 
 
 def daemon_options(
-    port: int, usual_end: str = "9199, or just --port if that is higher"
+    port: int, usual_end: str = "9199, or --port plus 1 if that is higher"
 ) -> Decorator:
     options = [
-        click.option("--port", type=PORT, default=port, help="The first port to try."),
+        click.option(
+            "--port",
+            type=PORT,
+            default=port,
+            metavar="PORT",
+            help="Listen on the first free port from this up to, but not including, --port-end.",
+        ),
         click.option(
             "--port-end",
             type=click.IntRange(2, 65536),
-            help=f"Try ports below this one.  [default: {usual_end}]",
+            metavar="PORT",
+            help=f"See --port.  [default: {usual_end}]",
         ),
         click.option(
-            "--allow", type=cidr, multiple=True, help="Admit only this network. Repeatable."
+            "--allow",
+            type=cidr,
+            multiple=True,
+            help="Accept connections only from this network, such as 192.0.2.0/24. Repeatable.",
         ),
-        click.option("--silent", is_flag=True, help="Log only trouble."),
-        click.option("--log-json", is_flag=True, help="Log one JSON object a line."),
+        click.option("--silent", is_flag=True, help="Log only warnings."),
+        click.option("--log-json", is_flag=True, help="Write each log line as a JSON object."),
     ]
 
     def decorate(command: Command) -> Command:
@@ -53,6 +63,21 @@ def time_option(flag: str, field: str, help: str) -> Decorator:
     """For one of ServerSettings' times."""
     default = getattr(ServerSettings(), field)
     return click.option(flag, field, type=seconds, default=default, help=help)
+
+
+def host_option(default: str) -> Decorator:
+    help = f"The address to listen on.  [default: {default}]"
+    return click.option("--host", metavar="ADDRESS", help=help)
+
+
+custom_addr_option = click.option(
+    "--custom-addr",
+    metavar="ADDRESS",
+    help="Have the tracker send clients to this address, as when they come through NAT.",
+)
+max_session_option = time_option(
+    "--max-session", "max_session_s", "End every session after this long, whatever its own limit."
+)
 
 
 def end_of_ports(port: int, port_end: int | None) -> int:

@@ -26,24 +26,35 @@ _PORTS = 109  # As many as a server tries by default.
 
 @click.command(context_settings={"show_default": True})
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--tracker", type=host_and_port, metavar="HOST:PORT", help="Offer the devices there.")
-@click.option("--check", is_flag=True, help="Try each device once, say what is wrong, and exit.")
 @click.option(
-    "--host", help="The address to listen on.  [default: the one that reaches the tracker]"
+    "--tracker", type=host_and_port, metavar="HOST:PORT", help="Offer the devices to this tracker."
 )
-@daemon.daemon_options(ServerSettings().port, usual_end=f"{_PORTS} above --port")
-@click.option("--custom-addr", help="The address that the tracker gives to clients.")
-@daemon.time_option("--max-session", "max_session_s", "End any session after this long.")
-@daemon.time_option("--grace", "grace_s", "How soon after its deadline a job is to be dead.")
-@daemon.time_option("--relaunch-delay", "relaunch_s", "The first pause between failed starts.")
-@daemon.time_option("--heartbeat", "heartbeat_s", "How often to poll the tracker and idle devices.")
-@daemon.time_option("--start-timeout", "start_s", "How long a device's server may take to start.")
+@click.option("--check", is_flag=True, help="Try each device once, say what is wrong, and exit.")
+@daemon.host_option("this machine's address on the way to the tracker")
+@daemon.daemon_options(ServerSettings().port, usual_end=f"--port plus {_PORTS}")
+@daemon.custom_addr_option
+@daemon.max_session_option
+@daemon.time_option(
+    "--grace",
+    "grace_s",
+    "A device's server has a quarter of this to end an overdue job. Then the gateway kills it.",
+)
+@daemon.time_option(
+    "--relaunch-delay", "relaunch_s", "Wait this long after a server's first failed start."
+)
+@daemon.time_option("--heartbeat", "heartbeat_s", "Poll the tracker and idle devices this often.")
+@daemon.time_option(
+    "--start-timeout", "start_s", "Give up on a server or a power cycle that takes longer."
+)
 def gateway(
     file: Path, check: bool, silent: bool, log_json: bool, port_end: int | None, **options: Any
 ) -> None:
-    """Watch over the devices in FILE, which run a stock server, and offer them to a tracker.
+    """Be the watchdog of devices that run TVM's own server.
 
-    Whoever gets a session runs code on a device. SIGHUP reads FILE again.
+    FILE lists the devices, and says how to reach each by ssh or adb. The gateway starts their
+    servers, offers them to the tracker, and ends jobs that hang. SIGHUP makes it read FILE again.
+
+    Anyone who can get a session can run any code on that device.
     """
     port_end = port_end or min(options["port"] + _PORTS, 65536)
     settings = ServerSettings(port_end=daemon.end_of_ports(options["port"], port_end), **options)

@@ -19,10 +19,27 @@ from rpcstack.protocol.tracker import ServerInfo, Summary
 @click.command(
     cls=StockCommand, stock_flags="--host --port", context_settings={"show_default": True}
 )
-@click.option("--host", default="127.0.0.1", envvar="TVM_TRACKER_HOST", show_envvar=True)
-@click.option("--port", type=PORT, default=9190, envvar="TVM_TRACKER_PORT", show_envvar=True)
-@click.option("--tracker", type=host_and_port, metavar="HOST:PORT", help="Both at once.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    envvar="TVM_TRACKER_HOST",
+    show_envvar=True,
+    metavar="ADDRESS",
+    help="The tracker's address.",
+)
+@click.option(
+    "--port",
+    type=PORT,
+    default=9190,
+    envvar="TVM_TRACKER_PORT",
+    show_envvar=True,
+    metavar="PORT",
+    help="The tracker's port.",
+)
+@click.option(
+    "--tracker", type=host_and_port, metavar="HOST:PORT", help="Use in place of --host and --port."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON in place of tables.")
 @click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
 def query(host: str, port: int, tracker: Address | None, as_json: bool, watch: bool) -> None:
     """Show a tracker's devices and queues."""

@@ -39,38 +39,61 @@ _STOCK_FLAGS = (
 
 @click.command(cls=StockCommand, stock_flags=_STOCK_FLAGS, context_settings={"show_default": True})
 @click.option(
-    "--host",
-    help="The address to listen on.  [default: the one that reaches the tracker, else 127.0.0.1]",
+    "--tracker", type=host_and_port, metavar="HOST:PORT", help="Register with this tracker."
 )
+@click.option(
+    "--key",
+    default="",
+    show_default=False,
+    help="The device key: the name under which clients ask for this kind of device.",
+)
+@daemon.host_option("this machine's address on the way to the tracker, or else 127.0.0.1")
 @daemon.daemon_options(_DEFAULT.port)
-@click.option("--tracker", type=host_and_port, metavar="HOST:PORT", help="Register there.")
-@click.option("--key", default="", help="The kind of device, as clients ask for it.")
-@click.option("--custom-addr", help="The address that the tracker gives to clients.")
-@click.option("--through-proxy", is_flag=True, help="Dial the proxy at --host and --port.")
+@daemon.custom_addr_option
+@click.option(
+    "--through-proxy",
+    is_flag=True,
+    help="Do not listen, but connect to TVM's RPC proxy at --host and --port.",
+)
 @click.option(
     "--runtime",
     type=click.Choice(["python", "tvm"]),
-    help="What runs kernels.  [default: tvm where it is installed]",
+    help="tvm runs compiled kernels, and python runs uploaded .py files.  "
+    "[default: tvm if it is installed]",
 )
-@click.option("--load-library", default="", metavar="A.so:B.so", help="Load into each worker.")
+@click.option(
+    "--load-library",
+    default="",
+    show_default=False,
+    metavar="A.so:B.so",
+    help="Load these libraries before each session.",
+)
 @click.option(
     "--keep-dir",
     type=click.Path(exists=True, file_okay=False, writable=True, resolve_path=True),
-    help="Clients may upload here too, by absolute path, and their files stay.",
+    help="Let clients upload to this folder, by absolute path. Files there outlast the session.",
 )
-@click.option("--no-fork", is_flag=True, help="Start a fresh process for each session.")
+@click.option(
+    "--no-fork",
+    is_flag=True,
+    help="Start a new Python for each session, for drivers that break in a forked process.",
+)
 @click.option(
     "--on-timeout",
     default=_DEFAULT.on_timeout,
     metavar="POLICY",
-    help="kill-worker, exit, finish or module:Class.",
+    help="How to end a job that outlives its limit: kill-worker, exit, finish or module:Class.",
 )
-@daemon.time_option("--max-session", "max_session_s", "End any session after this long.")
-@daemon.time_option("--grace", "grace_s", "How far past a deadline the launcher steps in.")
-@daemon.time_option("--relaunch-delay", "relaunch_s", "The pause before a server is started again.")
-@daemon.time_option("--heartbeat", "heartbeat_s", "How often to poll the tracker.")
+@daemon.max_session_option
 @daemon.time_option(
-    "--start-timeout", "start_s", "How long a server or a worker may take to start."
+    "--grace", "grace_s", "Kill the whole server if a job still runs this long after its limit."
+)
+@daemon.time_option(
+    "--relaunch-delay", "relaunch_s", "Wait this long before starting a server that has ended."
+)
+@daemon.time_option("--heartbeat", "heartbeat_s", "Tell the tracker this often that we are alive.")
+@daemon.time_option(
+    "--start-timeout", "start_s", "Give up on a server or a worker that takes longer to start."
 )
 def server(
     runtime: Literal["python", "tvm"] | None,
@@ -82,9 +105,9 @@ def server(
     port_end: int | None,
     **options: Any,
 ) -> None:
-    """Serve this device, under a watchdog and a launcher.
+    """Run clients' kernels on this device, and end those that hang.
 
-    Whoever gets a session runs code here, as this user.
+    Anyone who can get a session can run any code on this machine, as this user.
     """
     port_end = daemon.end_of_ports(options["port"], port_end)
     settings = ServerSettings(port_end=port_end, boot=_this_boot(), **options)
@@ -124,7 +147,9 @@ def _this_boot() -> str | None:
 def _choose(runtime: Literal["python", "tvm"] | None) -> Literal["python", "tvm"]:
     has_tvm = importlib.util.find_spec("tvm") is not None
     if runtime == "tvm" and not has_tvm:
-        raise click.UsageError("--runtime tvm needs apache-tvm; install this package's tvm extra")
+        raise click.UsageError(
+            "--runtime tvm needs apache-tvm; install this package's tvm extra: pip install '.[tvm]'"
+        )
     return runtime or ("tvm" if has_tvm else "python")
 
 
@@ -141,11 +166,18 @@ def _vet(settings: ServerSettings, runtime: RuntimeSettings) -> bool:
     except CannotStart as error:
         raise click.UsageError(str(error)) from None
     if settings.tracker and not settings.key:
-        raise click.UsageError("--key is needed: it says what kind of device this is")
+        raise click.UsageError(
+            "--tracker needs --key, the name under which clients ask for this kind of device"
+        )
     if not settings.key.isprintable() or len(settings.key.encode()) > limits.KEY_BYTES:
         raise click.UsageError(f"--key must be printable, and at most {limits.KEY_BYTES} bytes")
     if settings.through_proxy and settings.allow:
-        raise click.UsageError("--allow cannot see the clients behind --through-proxy")
+        raise click.UsageError(
+            "--allow cannot be used with --through-proxy, which hides the clients' addresses"
+        )
     if not runtime.fork and not isolated:
-        raise click.UsageError(f"--no-fork needs workers, and {settings.on_timeout} has none")
+        raise click.UsageError(
+            f"--no-fork needs a policy that runs jobs in worker processes, such as kill-worker; "
+            f"{settings.on_timeout} runs them on a thread"
+        )
     return isolated

@@ -1,6 +1,5 @@
 """How a command meets its user: one-line errors, and no raw text from a peer."""
 
-import gc
 import itertools
 import pkgutil
 import sys
@@ -59,12 +58,9 @@ class LazyGroup(click.Group):
         return self._names
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        gc.disable()  # Imports make no garbage, and looking for it takes a tenth of their time.
         # For a name that is unknown, Click suggests one of the commands that it has.
         for name in [cmd_name] if cmd_name in self._names else self._names:
             self.add_command(pkgutil.resolve_name(f"{self._package}.{name}:{name}"))
-        gc.freeze()
-        gc.enable()
         return super().get_command(ctx, cmd_name)
 
 

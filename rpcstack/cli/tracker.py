@@ -31,14 +31,24 @@ _DEFAULT = TrackerSettings()
     stock_flags="--host --port --port-end --silent",
     context_settings={"show_default": True},
 )
-@click.option("--host", default=_DEFAULT.host, help="The address to listen on.")
+@click.option(
+    "--host",
+    default=_DEFAULT.host,
+    metavar="ADDRESS",
+    help="The address to listen on. Devices on other machines cannot reach the default.",
+)
 @daemon.daemon_options(_DEFAULT.port)
 @click.option(
     "--record",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
-    help="Append what happens to this file, for `rpcharness report`.",
+    help="Append what happens on the farm to this file. `rpcharness report FILE` reads it.",
 )
-@click.option("--metrics-port", type=daemon.PORT, help="Serve Prometheus metrics on this port.")
+@click.option(
+    "--metrics-port",
+    type=daemon.PORT,
+    metavar="PORT",
+    help="Serve Prometheus metrics on this port.",
+)
 def tracker(
     host: str,
     port: int,
@@ -51,7 +61,8 @@ def tracker(
 ) -> None:
     """Match devices with the clients that ask for them.
 
-    The protocol's stop message works only if RPCSTACK_STOP_KEY is set.
+    A client can stop the tracker only if the variable RPCSTACK_STOP_KEY is set, and it knows the
+    value.
     """
     port_end = daemon.end_of_ports(port, port_end)
     settings = TrackerSettings(host, port, port_end, allow, os.environ.get("RPCSTACK_STOP_KEY"))

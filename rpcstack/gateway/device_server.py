@@ -106,7 +106,7 @@ class DeviceServer:
         """Return once it has answered again, and nothing is left of its last job."""
         settings, offers, finder = self._settings, self._offers, self._finder
         if not is_orderly and not finder.has_workers:  # A new offer would prove nothing.
-            raise BoardError("its server had to go, since its jobs run inside it")
+            raise BoardError("its server was ended with the job, which ran inside that process")
         with trio.move_on_after(settings.silence_s if is_orderly else settings.grace_s / 4):
             await offers.until_offered()
         spare = finder.ready_server if offers.is_offered else finder.server

@@ -63,7 +63,7 @@ class RPCRunner(stock.PyRunner):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         if f_create_session:
-            raise ValueError("f_create_session cannot be used: this runner opens the sessions")
+            raise ValueError("leave out f_create_session: this runner opens the sessions itself")
         self.rpc_config = config = stock.RPCConfig._normalized(rpc_config)
         self.evaluator_config = stock.EvaluatorConfig._normalized(evaluator_config)
         self.cooldown_sec = cooldown_sec

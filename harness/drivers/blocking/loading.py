@@ -90,7 +90,8 @@ class DriverChoice(NamedTuple):
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and self.name in BUILT_IN:
                 raise ValueError(
-                    f"it needs the module {error.name}; install this package's {self.name} extra"
+                    f"it needs the module {error.name}; install this package's {self.name} extra: "
+                    f"pip install '.[{self.name}]'"
                 ) from None
             problem = f"{type(error).__name__}: {error}"
             raise ValueError(f"cannot load the driver {self.name}: {problem}") from None

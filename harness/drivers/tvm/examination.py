@@ -7,7 +7,7 @@ from harness.drivers.call import Measurement
 from harness.drivers.errors import JobFailed
 from harness.drivers.tvm.uploaded import UploadedInterpreter
 from harness.errors import WrongUse, gist
-from harness.kernels.artifacts import Artifact, native_artifact, python_artifact
+from harness.kernels.artifacts import Artifact, native_artifact, python_artifact, unlinked_artifact
 from harness.kernels.library import good
 from rpcstack.client import RemoteError, Session, UploadFailed
 
@@ -22,9 +22,12 @@ class Examination(NamedTuple):
     artifact: Artifact | WrongUse  # The interpreter that ran there, or why none could.
     wrong_answer: str | None = None
     lacks: list[str] | None = None  # Of what MetaSchedule calls. None: it is no TVM runtime.
+    link_error: str | None = None
 
 
-async def examine(compiler: tuple[str, ...], beat_path: str, session: Session) -> Examination:
+async def examine(
+    compiler: tuple[str, ...], must_link: bool, beat_path: str, session: Session
+) -> Examination:
     """Run a good kernel, and look for what MetaSchedule needs. Raises RpcError."""
     is_native = await _has(session, _TIMER)
     artifact = native_artifact(compiler) if is_native else python_artifact()
@@ -32,15 +35,29 @@ async def examine(compiler: tuple[str, ...], beat_path: str, session: Session) -
         reply = await _run_a_good_kernel(session, artifact, beat_path)
     except WrongUse as error:
         return Examination(error)
-    lacks = None
-    if is_native:
-        # The tuners of an old server's own release may use the plain one.
-        fill = _RANDOM_FILL if session.is_old else f"{_RANDOM_FILL}_for_measure"
-        lacks = [name for name in (fill, "tvm.rpc.server.remove") if not await _has(session, name)]
+    found = Examination(artifact, None if _is_right(reply) else reply[:80])
+    if not is_native:
+        return found
+    # The tuners of an old server's own release may use the plain one.
+    fill = _RANDOM_FILL if session.is_old else f"{_RANDOM_FILL}_for_measure"
+    lacks = [name for name in (fill, "tvm.rpc.server.remove") if not await _has(session, name)]
+    link_error = await _try_to_link(session, unlinked_artifact(compiler)) if must_link else None
+    return found._replace(lacks=lacks, link_error=link_error)
+
+
+def _is_right(reply: str) -> bool:
     with suppress(JobFailed):
-        if Measurement.from_reply(reply).answer == good.answer(_SEED):
-            return Examination(artifact, None, lacks)
-    return Examination(artifact, reply[:80], lacks)
+        return Measurement.from_reply(reply).answer == good.answer(_SEED)
+    return False
+
+
+async def _try_to_link(session: Session, archive: Artifact) -> str | None:
+    await session.upload(*archive)
+    try:
+        await session.call("tvm.rpc.server.load_module", archive.name)
+    except RemoteError as error:
+        return gist(str(error))
+    return None
 
 
 async def _run_a_good_kernel(session: Session, artifact: Artifact, beat_path: str) -> str:

@@ -131,6 +131,17 @@ def test_a_runtime_without_random_fill_for_measure(daemons, check):
     assert "for want of tvm.contrib.random.random_fill_for_measure" in ran.stdout
 
 
+@pytest.mark.parametrize("stock", [False, True], ids=["ours", "stock"])
+def test_a_device_that_cannot_link_fails_unless_libraries_come_linked(daemons, check, stock):
+    hub = daemons.tracker()
+    daemons.server(hub, runtime="tvm", stock=stock, env={"CXX": "false"})
+    ran = check(hub.address, "--harmless")
+
+    assert ran.returncode == 1
+    assert "it cannot link a .tar" in ran.stdout
+    assert check(hub.address, "--harmless", "--prelinked").returncode == 0
+
+
 def test_a_newcomer_on_the_same_host_stands_in_for_nobody(daemons):
     hub = daemons.tracker()
     lost, other = daemons.server(hub), daemons.server(hub)
