@@ -1,4 +1,4 @@
-"""The manual's examples, run as written in an empty folder."""
+"""The manual: its examples run as written in an empty folder, and its tables are whole."""
 
 import os
 import re
@@ -6,7 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
+from msgspec import structs
+
+from harness import plugin
+from harness.checks import STANDARD
+from harness.cli import rpcharness
+from harness.history.description import Limits
+from harness.targets.file import ServerTable, TargetFile, TrackerTable
+from rpcstack.cli import rpcstack
+from rpcstack.gateway.devices import Device
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,6 +40,10 @@ def test_the_examples(page, tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
+def as_anchor(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links(page):
     for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text()):
@@ -38,4 +52,41 @@ def test_the_links(page):
         assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], link
+            assert anchor in map(as_anchor, headings), link
+
+
+def in_tables(page, columns=1):
+    """The code in the first columns of a page's tables."""
+    rows = re.findall(r"^\|(.*)\|$", (ROOT / "docs" / page).read_text(), re.MULTILINE)
+    cells = " ".join(cell for row in rows for cell in row.split("|")[:columns])
+    return {code.split()[0].strip('[]"') for code in re.findall(r"`([^`]+)`", cells)}
+
+
+@pytest.mark.parametrize("group", [rpcstack, rpcharness], ids=lambda group: group.name)
+def test_each_flag_has_help_and_is_in_a_table(group):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        for option in group.get_command(context, name).params:
+            if isinstance(option, click.Option):
+                assert option.help, (name, option.opts)
+                assert option.opts[0] in in_tables("commands.md"), (name, option.opts)
+
+
+def test_each_flag_of_the_plugin_is_in_a_table():
+    flags = re.findall(r'"(--rpc-[a-z-]+)"', Path(plugin.__file__).read_text())
+    assert flags
+    assert set(flags) <= in_tables("commands.md", columns=2)
+
+
+def test_each_key_of_a_users_file_is_in_a_table():
+    def keys(table, prefix=""):
+        return {prefix + field.encode_name for field in structs.fields(table)}
+
+    nested = keys(ServerTable, "server.") | keys(TrackerTable, "tracker.") | keys(Limits)
+    assert (keys(TargetFile) - {"server", "tracker"}) | nested <= in_tables("targets.md")
+    assert keys(Device) <= in_tables("gateway.md")
+
+
+def test_each_check_is_in_the_table():
+    table = (ROOT / "docs/checks.md").read_text()
+    assert [check.name for check in STANDARD if f"| {check.name} |" not in table] == []

@@ -28,10 +28,11 @@ def explain(result: Result) -> str:
             lines.append(f"  {finding.summary}")
         if more := len(finding.evidence[_EVIDENCE_SHOWN:]):
             lines.append(f"  and {more} more")
-        if finding.documented:
-            lines.append(f"  Its manual says so: {finding.documented} {finding.link}".rstrip())
-        if finding.advice and (advice := f"  What to do: {finding.advice}") not in lines:
-            lines.append(advice)
+        remarks = (
+            finding.documented and f"  Its manual says so: {finding.documented} {finding.link}",
+            finding.advice and f"  What to do: {finding.advice}",
+        )
+        lines += [one.rstrip() for one in remarks if one and one.rstrip() not in lines]
     lines = lines or ["inconclusive: nothing happened that a check could judge"]
     return "\n".join(map(printable, [*lines, f"To run it again: {result.command}"]))
 
