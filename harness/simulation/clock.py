@@ -98,6 +98,5 @@ class Alarm:
                 self._clock.schedule(sleeper, when)
 
 
-async def sleep(seconds: float) -> None:
-    clock = current_clock()
-    await Alarm(clock).wait(clock.now + seconds)
+async def sleep_until(deadline: float) -> None:
+    await Alarm(current_clock()).wait(deadline)

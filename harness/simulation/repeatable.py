@@ -7,7 +7,7 @@ from unittest import mock
 
 import trio
 
-from harness.simulation.clock import VirtualClock
+from harness.simulation.clock import VirtualClock, sleep_until
 
 T = TypeVar("T")
 
@@ -35,11 +35,14 @@ class _Shuffler(Random):
 
 
 def run_repeatably(main: Callable[[], Awaitable[T]], seed: int) -> T:
-    with mock.patch.multiple(
-        _scheduler,
-        # Without it, tasks that wake at the same instant are ordered by their addresses.
-        _ALLOW_DETERMINISTIC_SCHEDULING=True,
-        _r=_Shuffler(seed),
-        TheIOManager=_RarelyPolling,
+    with (
+        mock.patch.multiple(
+            _scheduler,
+            # Without it, tasks that wake at the same instant are ordered by their addresses.
+            _ALLOW_DETERMINISTIC_SCHEDULING=True,
+            _r=_Shuffler(seed),
+            TheIOManager=_RarelyPolling,
+        ),
+        mock.patch.object(trio._timeouts, "sleep_until", sleep_until),  # Which trio.sleep calls.
     ):
         return trio.run(main, clock=VirtualClock())

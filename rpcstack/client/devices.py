@@ -99,9 +99,7 @@ class Devices:
     async def request(self, on_wait: Callable[[], None] = lambda: None) -> Grant:
         """Queue once, for as long as the tracker lasts."""
         return await self._ask(
-            lambda tracker: tracker.request(
-                self.key, wait_s=math.inf, priority=self._priority, on_wait=on_wait
-            )
+            lambda tracker: tracker.request(self.key, priority=self._priority, on_wait=on_wait)
         )
 
     async def summary(self) -> Summary:

@@ -1,6 +1,5 @@
 """One connection to a tracker, for a client or a server."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -8,7 +7,7 @@ from typing import Self
 import msgspec
 import trio
 
-from rpcstack.client.errors import NoDevice, TrackerLost
+from rpcstack.client.errors import TrackerLost
 from rpcstack.host import Connection, Host
 from rpcstack.host.network import reason, receive_exactly
 from rpcstack.protocol import limits, tracker
@@ -20,7 +19,7 @@ from rpcstack.protocol.tracker import Grant, ServerInfo, Summary
 class TrackerClient:
     """A connection to a tracker.
 
-    For one task at a time. After any error, close it and connect again.
+    For one task at a time. After any error or cancellation, close it and connect again.
     """
 
     def __init__(self, connection: Connection, address: Address, reply_s: float) -> None:
@@ -61,31 +60,23 @@ class TrackerClient:
         await self._tell(tracker.UpdateInfo(msgspec.to_builtins(info)))
 
     async def request(
-        self,
-        key: str,
-        *,
-        wait_s: float,
-        priority: int = 1,
-        on_wait: Callable[[], None] = lambda: None,
+        self, key: str, *, priority: int = 1, on_wait: Callable[[], None] = lambda: None
     ) -> Grant:
         """Queue for a device. While it waits it pings the tracker, and calls `on_wait`."""
-        with trio.move_on_after(wait_s), _within(math.inf, self.address) as deadline:
-            message: tracker.Message = tracker.Request(key, "", priority)
+        try:
+            # This cannot block, since the tracker has answered all that went before.
+            await self.connection.send(tracker.encode(tracker.Request(key, "", priority)))
             while True:
-                deadline.relative_deadline = self._reply_s
-                await self.connection.send(tracker.encode(message))
-                # The grant may overtake a ping's answer, which must not stay behind.
-                is_ping = isinstance(message, tracker.Ping)
-                if is_ping and (reply := await self._receive()) != tracker.SUCCESS:
-                    await self._receive()
-                    return tracker.convert(reply, tuple[int, Grant])[1]
-                deadline.relative_deadline = math.inf
                 with trio.move_on_after(self._reply_s / 2):
-                    return tracker.convert(await self._receive(), tuple[int, Grant])[1]
+                    return _read_grant(await self._receive())
                 on_wait()
-                message = tracker.Ping()
-        self.close()
-        raise NoDevice(f"the tracker at {self.address} granted no {key} device in {wait_s:g} s")
+                with _within(self._reply_s, self.address):
+                    if (reply := await self._ask(tracker.Ping())) != tracker.SUCCESS:
+                        # The grant overtook the ping's answer, which must not stay behind.
+                        await self._receive()
+                        return _read_grant(reply)
+        except (OSError, ProtocolError) as error:
+            raise _lost(self.address, reason(error)) from None
 
     async def _tell(self, message: tracker.Message) -> None:
         with _within(self._reply_s, self.address):
@@ -105,12 +96,20 @@ class TrackerClient:
         return tracker.decode_reply(body)
 
 
+def _read_grant(reply: object) -> Grant:
+    return tracker.convert(reply, tuple[int, Grant])[1]
+
+
 @contextmanager
-def _within(seconds: float, address: Address) -> Iterator[trio.CancelScope]:
+def _within(seconds: float, address: Address) -> Iterator[None]:
     with trio.move_on_after(seconds) as scope:
         try:
-            yield scope
+            yield
         except (OSError, ProtocolError) as error:
-            raise TrackerLost(f"no tracker at {address}: {reason(error)}") from None
+            raise _lost(address, reason(error)) from None
     if scope.cancelled_caught:
-        raise TrackerLost(f"no tracker at {address}: it did not answer in time")
+        raise _lost(address, "it did not answer in time")
+
+
+def _lost(address: Address, why: str) -> TrackerLost:
+    return TrackerLost(f"no tracker at {address}: {why}")

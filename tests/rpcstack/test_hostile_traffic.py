@@ -92,7 +92,8 @@ def test_the_servers_acceptor(pair, data):
 def test_inside_a_session(pair, data):
     async def take_grant():
         with closing(await TrackerClient.connect(LinuxHost(), pair[0].address)) as client:
-            return await client.request("board", wait_s=30)
+            with trio.fail_after(30):
+                return await client.request("board")
 
     grant = trio.run(take_grant)
     throw(grant.address, handshake.encode(handshake.Greeting("client", grant.match_key, 9)) + data)

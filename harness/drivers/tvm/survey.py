@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Generic, NamedTuple, TypeVar
 
 import trio
@@ -10,7 +10,7 @@ import trio
 from harness.drivers.tvm.grants import hand_back
 from harness.drivers.tvm.ports import explain_unreachable, probe_port
 from harness.errors import WrongUse
-from rpcstack.client import DeviceUnreachable, NoDevice, Patience, RpcError, Session, TrackerClient
+from rpcstack.client import DeviceUnreachable, Patience, RpcError, Session, TrackerClient
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.tracker import Grant, Summary
@@ -80,14 +80,13 @@ class Survey(Generic[T]):
     async def run(self, listing: Listing, within_s: float) -> None:
         deadline = trio.current_time() + within_s
         try:
-            with (
-                suppress(NoDevice),
-                closing(await TrackerClient.connect(LinuxHost(), self._tracker)) as tracker,
-            ):
+            with closing(await TrackerClient.connect(LinuxHost(), self._tracker)) as tracker:
                 while self._missing(listing) or len(self.examined) < listing.total:
-                    if (left_s := deadline - trio.current_time()) <= 0:
+                    with trio.move_on_at(deadline) as waiting:
+                        grant = await tracker.request(self._key)
+                    if waiting.cancelled_caught:
                         break
-                    if await self._visit(await tracker.request(self._key, wait_s=left_s), within_s):
+                    if await self._visit(grant, within_s):
                         deadline = trio.current_time() + within_s
                     else:
                         await trio.sleep(_PAUSE_S)

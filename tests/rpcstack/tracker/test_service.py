@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 
-from rpcstack.client import NoDevice, TrackerClient, TrackerLost
+from rpcstack.client import TrackerClient, TrackerLost
 from rpcstack.host.network import receive_exactly
 from rpcstack.protocol import limits, tracker
 from rpcstack.protocol.framing import I32, frame
@@ -162,10 +162,12 @@ async def test_an_old_server_that_names_no_address(farm):
 
 
 @simulated
-async def test_no_device_withdraws_the_request(farm):
+async def test_a_request_lasts_until_its_connection_closes(farm):
     peer = await Peer.connect(farm)
-    with pytest.raises(NoDevice, match="no absent device in 20 s"):
-        await peer.client.request("absent", wait_s=20)
+    with trio.move_on_after(20):
+        await peer.client.request("absent")
+    await farm.expect_queue(key="absent", pending=1)
+    peer.client.close()
     await farm.expect_queue(key="absent", pending=0)
 
 
