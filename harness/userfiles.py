@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -15,7 +16,12 @@ _HEAD_BYTES = 1024
 
 
 def read_versioned(
-    path: Path, syntax: Literal["toml", "json"], shape: type[T], kind: str, version: int
+    path: Path,
+    syntax: Literal["toml", "json"],
+    shape: type[T],
+    kind: str,
+    version: int,
+    convert: Callable[[object, type[T]], T] = msgspec.convert,
 ) -> T:
     """`kind` names the format in errors. The file's `format` key holds its version."""
     decode = msgspec.toml.decode if syntax == "toml" else msgspec.json.decode
@@ -23,10 +29,12 @@ def read_versioned(
         fields = decode(path.read_text(encoding="utf-8-sig"))
         found = fields.get("format") if isinstance(fields, dict) else None
         if type(found) is not int:
+            if syntax == "toml":
+                raise ValueError(f"it must begin with the line format = {version}")
             raise ValueError(f"it needs a whole number under the key format, such as {version}")
         if found != version:
             raise ValueError(f"it has format {found}, and this release reads format {version}")
-        return msgspec.convert(fields, shape)
+        return convert(fields, shape)
     except OSError as error:
         problem = str(error.strerror)
     except UnicodeDecodeError:

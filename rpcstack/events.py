@@ -30,6 +30,16 @@ class Listening(Event, frozen=True):
         return f"{self.daemon} listening on {self.address}: {self.reach}"
 
 
+class TrackerMoved(Trouble, frozen=True):
+    """A tracker is not on the port at which its servers and clients probably look for it."""
+
+    wanted: int
+    port: int
+
+    def __str__(self) -> str:
+        return f"port {self.wanted} is in use, perhaps by another tracker; this one has {self.port}"
+
+
 class PeerRefused(Trouble, frozen=True):
     """A daemon has turned a peer away."""
 
@@ -268,7 +278,10 @@ class Waiting(Trouble, frozen=True):
     waited_s: float
 
     def __str__(self) -> str:
-        return f"waiting for a {self.key} device from {self.tracker}, {self.waited_s:.0f} s so far"
+        return (
+            f"waiting for a {self.key} device from {self.tracker}, {self.waited_s:.0f} s so far; "
+            "rpcstack query shows which keys it has, and who holds each device"
+        )
 
 
 class GrantFailed(Trouble, frozen=True):
@@ -432,6 +445,7 @@ AnyEvent = (
     | Disconnected
     | SessionBegan
     | SessionFailed
+    | TrackerMoved
     | ServerStarted
     | ServerReady
     | ServerEnded

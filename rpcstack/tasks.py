@@ -16,7 +16,7 @@ def ungrouped() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        failures = [one for one in _flatten(group) if not isinstance(one, trio.Cancelled)]
+        failures = [one for one in leaves(group) if not isinstance(one, trio.Cancelled)]
         if len(set(map(_kind, failures))) != 1:
             raise
     else:
@@ -27,9 +27,9 @@ def ungrouped() -> Iterator[None]:
     raise first  # Outside the handler, so that it keeps its own context.
 
 
-def _flatten(error: BaseException) -> list[BaseException]:
+def leaves(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _flatten(inner)]
+        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
     return [error]
 
 

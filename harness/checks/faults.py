@@ -10,6 +10,7 @@ from harness.history import History, Job
 def faults_fired(history: History) -> Iterator[Case]:
     for fault in history.faults:
         text = f"there is no evidence that the fault '{fault.began.name}' fired"
+        text += ": it hit nothing, or did not call scene.fired"
         if fault.evidence or fault.began.must_fire:
             yield HELD if fault.evidence else Doubt(fault.began.t, fault.began.subject, text)
     is_local = "local" in history.target.capabilities

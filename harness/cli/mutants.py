@@ -8,7 +8,7 @@ import click
 from harness.checks import STANDARD
 from harness.checks.faults import faults_fired
 from harness.errors import WrongUse
-from harness.explore.mutants import all_mutants, find_escape
+from harness.explore.mutants import all_mutants, find_escape, find_escape_with_control
 
 
 @click.command()
@@ -22,16 +22,17 @@ from harness.explore.mutants import all_mutants, find_escape
 def mutants(only: str) -> int:
     """Test the harness itself, on broken copies of rpcstack.
 
-    Each copy has one known defect, which a certain check must catch.
+    Each copy has one known defect, which a certain check must catch. With --only, that check
+    must also hold without the defect.
     """
     chosen = [mutant for mutant in all_mutants() if only in mutant.name]
     if not chosen:
         raise WrongUse(f"no seeded defect has {only!r} in its name")
     idle = [check.name for check in STANDARD if check is not faults_fired and not only]
-    caught = 0
+    hunt, caught = find_escape_with_control if only else find_escape, 0
     pool = ThreadPoolExecutor(min(8, 1 + len(os.sched_getaffinity(0))))
     try:
-        for mutant, escape in zip(chosen, pool.map(find_escape, chosen), strict=True):
+        for mutant, escape in zip(chosen, pool.map(hunt, chosen), strict=True):
             if escape:
                 click.echo(f"SURVIVED  {mutant.name}\n{'':10}{escape}")
             else:

@@ -82,4 +82,15 @@ def _read(paths: Iterable[Path]) -> list[Run]:
         if not found:
             raise WrongUse(f"there is no {FILE_NAME} in {path}")
         files += [file.resolve() for file in found]
-    return [Run.read(file) for file in dict.fromkeys(files)]
+    return list(map(_read_run, dict.fromkeys(files)))
+
+
+def _read_run(file: Path) -> Run:
+    try:
+        return Run.read(file)
+    except WrongUse as error:
+        if file.suffix == ".json":
+            raise
+        raise WrongUse(
+            f"{error}; give a {FILE_NAME}, or the file of a tracker's --record"
+        ) from None

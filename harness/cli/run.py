@@ -1,6 +1,7 @@
 """`rpcharness run`"""
 
 import os
+import re
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ from harness.runner.lookup import BUILT_IN
 from harness.simulation.target import SIMULATIONS
 from harness.userfiles import vet_output
 
+_TARGETS = sorted([*SIMULATIONS, *BUILT_IN])
 _STATUS: dict[int, int] = {
     pytest.ExitCode.OK: 0,
     pytest.ExitCode.USAGE_ERROR: 2,
@@ -27,7 +29,7 @@ _STATUS: dict[int, int] = {
     "targets",
     multiple=True,
     metavar="NAME|FILE",
-    help=f"What to test: a target file, or one of {', '.join(sorted([*SIMULATIONS, *BUILT_IN]))}. "
+    help=f"What to test: a target file, or one of {', '.join(_TARGETS)}. "
     "Repeatable.  "
     "[default: rpcstack and sim]",
 )
@@ -54,10 +56,15 @@ _STATUS: dict[int, int] = {
     default="",
     show_default=False,
     metavar="EXPRESSION",
-    help="Run only the scenarios whose names match, as in pytest: -k 'sleeps or segfaults'.",
+    help="Run only the scenarios whose names have these words: -k 'sleeps or segfaults'.",
 )
 @click.option("--long", "is_long", is_flag=True, help="Run the one long scenario 12 times as long.")
-@click.option("--list", "only_list", is_flag=True, help="List the scenarios, and run none.")
+@click.option(
+    "--list",
+    "only_list",
+    is_flag=True,
+    help="List the scenarios, also those that would be skipped.",
+)
 @click.option(
     "--jobs",
     type=click.IntRange(1, 256),
@@ -80,9 +87,12 @@ def run(
 ) -> int:
     """Run the fault scenarios on a system, and write a report.
 
-    It runs all that apply, unless you give -k or SCENARIOS. Those are whole names, as after
-    "To run it again" in a failure. To run scenarios of your own, use pytest.
+    It runs all that apply, unless you give -k or SCENARIOS. Those are whole names, as --list
+    prints them. To run scenarios of your own, use pytest.
     """
+    for name in scenarios:
+        if name.endswith(".toml") or name in _TARGETS:
+            raise WrongUse(f"{name} is not a scenario; to test it, write --target {name}")
     # Scenarios mostly wait. But a user's own commands may all reach for the same device.
     has_file = any(Path(target).is_file() for target in targets)
     jobs = jobs or (
@@ -94,7 +104,7 @@ def run(
         f"--rpc-report={folder}",
         f"--rpc-seed={seed}",
         "-k",
-        keywords,
+        _as_expression(keywords),
     ]
     arguments += [f"--rpc-target={target}" for target in targets]
     arguments += [f"--rpc-scenario={name}" for name in scenarios] + ["--rpc-long"] * is_long
@@ -106,12 +116,26 @@ def run(
         vet_output(junitxml, signature, "a JUnit file")
         arguments += [f"--junitxml={junitxml}", "-o", "junit_suite_name=rpcharness"]
     arguments += [f"--numprocesses={jobs if jobs > 1 else 0}", "--dist=worksteal"]
-    arguments += ["--no-header", "-rN"]
+    arguments += ["--quiet", "-rN"]
     # Some plugins are imported already, which is harmless.
     arguments += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
-    status = pytest.main(arguments + ["--collect-only", "--quiet"] * only_list)
+    status = pytest.main(arguments + ["--collect-only"] * only_list)
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise WrongUse(
             f"no scenario matches {keywords or ' '.join(scenarios)!r}; --list shows their names"
         )
     return _STATUS.get(status, 1)
+
+
+def _as_expression(keywords: str) -> str:
+    """Join neighbouring words by `and`, so that a kernel's name can be pasted as it is printed."""
+    tokens: list[str] = []
+    for token in re.findall(r"[()]|[^\s(),]+", keywords):
+        if (
+            tokens
+            and tokens[-1] not in ("and", "or", "not", "(")
+            and token not in ("and", "or", ")")
+        ):
+            tokens.append("and")
+        tokens.append(token)
+    return " ".join(tokens)

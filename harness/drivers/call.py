@@ -44,8 +44,9 @@ class KernelCall:
     def write_executable(self) -> Path:
         """A program that runs the kernel and prints its reply, for `read_output`."""
         command = [sys.executable, "-I", "-S", interpreter.__file__, *map(str, self.arguments)]
-        path = Path(f"{self.beat_path}.sh")
-        path.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
+        path, line = Path(f"{self.beat_path}.sh"), shlex.join(command)
+        # A container's first process cannot signal itself, so there the shell keeps that place.
+        path.write_text(f"#!/bin/sh\n[ $$ = 1 ] || exec {line}\n{line}\nexit\n")
         path.chmod(0o755)
         return path
 

@@ -70,6 +70,13 @@ def find_escape(mutant: Mutant) -> str | None:
     return None
 
 
+def find_escape_with_control(mutant: Mutant) -> str | None:
+    """For a new defect, whose scenario may not have been seen to hold on the sound stack."""
+    if not find_escape(msgspec.structs.replace(mutant, edits=[])):
+        return f"'{mutant.check}' is violated without the defect too"
+    return find_escape(mutant)
+
+
 def _run_scenarios(mutant: Mutant, folder: Path) -> Path:
     """On a copy of the stack. Return where the results should be."""
     shutil.copytree(Path(rpcstack.__file__).parent, folder / "rpcstack")

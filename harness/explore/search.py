@@ -7,6 +7,7 @@ from typing import get_args
 
 from msgspec import structs
 
+from harness.checks.check import Finding
 from harness.explore.drawing import KERNELS, Drawing, plans
 from harness.explore.judging import Verdict, judge, judging
 from harness.explore.menu import Menu, make_menu
@@ -88,4 +89,18 @@ def explore(
             drawing.for_each(submit)
     except _FailureFound:
         failure = drawing.smallest(fails) or last
-    return Exploration(hits, count, failure, run_plan(failure or last, simulation)[0])
+    result = run_plan(failure or last, simulation)[0]
+    if not failure:
+        result = structs.replace(result, findings=[*result.findings, *_never_fired(menu, hits)])
+    return Exploration(hits, count, failure, result)
+
+
+def _never_fired(menu: Menu, hits: Counter[str]) -> list[Finding]:
+    """A search says nothing of a user's fault that never had an effect."""
+    names = dict.fromkeys(type(fault).__name__ for fault in menu.own)
+    if not (idle := [name for name in names if not hits[name]]):
+        return []
+    text = (
+        f"{', '.join(idle)} never fired; see that strike calls scene.fired, or try more schedules"
+    )
+    return [Finding("own faults fired", "inconclusive", text)]

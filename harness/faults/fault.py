@@ -1,5 +1,6 @@
 """What a fault is. Its class says all that scenarios, plans and soaks must know of it."""
 
+import inspect
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -52,6 +53,8 @@ def vet(fault: object) -> None:
     """A misspelt setting would otherwise hurt something else, or nothing."""
     if not isinstance(fault, Fault):
         raise WrongUse(f"{fault!r} is not a fault; make one by calling its class")
+    if not inspect.iscoroutinefunction(fault.strike):
+        raise WrongUse(f"{type(fault).__name__}.strike must be `async def`")
     try:
         with suppress(TypeError):  # A field of a type that msgspec does not know.
             msgspec.convert(structs.asdict(fault), type(fault))

@@ -66,17 +66,18 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("farm", list(_runner(metafunc.config).targets), indirect=True)
 
 
-def _name_of(item: pytest.Item) -> str:
+def _names_of(item: pytest.Item) -> set[str]:
+    """Without its target, and as a list and a failure's heading show it."""
     from harness.plugin.scenario_runner import scenario_name
 
-    return scenario_name(item)
+    return {scenario_name(item), item.nodeid, item.name}
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     unwanted, chosen = [], config.getoption("rpc_scenario")
     for item in items:
         fixtures = getattr(item, "fixturenames", ())
-        if chosen and _name_of(item) not in chosen:
+        if chosen and _names_of(item).isdisjoint(chosen):
             unwanted.append(item)
         elif "farm" in fixtures:
             _runner(config).prepare(item)

@@ -124,6 +124,7 @@ class ScenarioRunner:
                 findings,
                 skipped,
                 question=about.question,
+                driver=about.driver,
             )
         else:
             result = None

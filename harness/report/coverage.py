@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from harness.history.description import TVM
 from harness.kernels.library import FAULTY
 from harness.results import Result
 
@@ -20,6 +21,12 @@ CORE = {
     ),
     "a tracker's restart": ("test_tracker_faults.py::test_the_tracker_restarts",),
 }
+# Other systems have no tracker, and their users know these by other names.
+_CORE_OF_OTHERS = {
+    "a hang among good jobs": CORE["the watchdog experiment"][:1],
+    "a job just inside its limit": CORE["a job just inside its limit"],
+    "a restart of the system": CORE["a reboot"][1:],
+}
 _KERNELS_NAMED = 3
 
 
@@ -34,7 +41,7 @@ class Coverage(NamedTuple):
     def sentences(self) -> list[str]:
         groups = {
             "Devices": self.devices,
-            "Tried": self.tried,
+            "Tried": self.tried or ["nothing"],
             "Not tried": self.untried,
             "Does not apply to this target": self.beyond_it,
         }
@@ -50,7 +57,8 @@ def measure_coverage(results: list[Result]) -> Coverage:
     _add_kernels(coverage, results)
     if devices:  # Only kernels can be sent to a running farm.
         return coverage
-    for part, scenarios in CORE.items():
+    core = CORE if any(one.driver == TVM for one in results) else _CORE_OF_OTHERS
+    for part, scenarios in core.items():
         outcomes = {one.outcome for one in results if one.scenario.partition("[")[0] in scenarios}
         if outcomes - {"skipped"}:
             coverage.tried.append(part)

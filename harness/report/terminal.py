@@ -29,7 +29,8 @@ def explain(result: Result) -> str:
         if more := len(finding.evidence[_EVIDENCE_SHOWN:]):
             lines.append(f"  and {more} more")
         remarks = (
-            finding.documented and f"  Its manual says so: {finding.documented} {finding.link}",
+            finding.documented
+            and f"  The system's manual says so: {finding.documented} {finding.link}",
             finding.advice and f"  What to do: {finding.advice}",
         )
         lines += [one.rstrip() for one in remarks if one and one.rstrip() not in lines]
@@ -52,6 +53,9 @@ def tally(runs: list[Run]) -> str:
     lines = []
     for target in sorted(judge_targets(runs), key=lambda target: target.name):
         counts = ", ".join(f"{count} {name}" for name, count in sorted(target.counts.items()))
+        violations = [finding for result in target.results for finding in result.violations]
+        if violations and all(finding.expected for finding in violations):
+            counts += " (all known)"
         lines.append(f"{target.name}: {counts}" + f", in {target.runs} runs" * (target.runs > 1))
     return "\n".join(map(printable, lines))
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from harness.checks.check import Finding
-from harness.history.description import OVERNIGHT
+from harness.history.description import OVERNIGHT, TVM
 from harness.history.ledger import Ledger
 from harness.results.answers import Answer
 from harness.results.devices import DeviceAccount
@@ -49,6 +49,7 @@ class Result(Struct, frozen=True):
     answer: Answer | None = None  # Its cell in the table of systems.
     devices: list[DeviceAccount] = []  # Worst first.
     catalogue_size: int = 0  # If it is one of the shipped scenarios, how many those are.
+    driver: str = TVM
 
     @property
     def violations(self) -> list[Finding]:

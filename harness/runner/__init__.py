@@ -22,6 +22,7 @@ from harness.results.answers import find_answer
 from harness.results.devices import account_for_devices
 from harness.results.measures import measure
 from harness.results.timeline import chart
+from rpcstack.tasks import leaves
 
 OWN_ASSERTIONS = "scenario's assertions"
 SCENARIO_RAN = "scenario ran"
@@ -53,6 +54,7 @@ class JudgedHistory(NamedTuple):
             figures=farm.figures,
             notes=farm.notes,
             question=farm.target.question,
+            driver=farm.target.driver,
             answer=find_answer(self.history, farm.row) if farm.row else None,
             devices=account_for_devices(self.history),
         )
@@ -94,7 +96,10 @@ def run_scenario(
     is_explained = any(finding.verdict == "violated" for finding in findings)
     for t, error in mishaps:
         if not (isinstance(error, Stuck) and is_explained):
-            findings.append(_describe(t, error) if is_healed else _withdraw(_describe(t, error)))
+            if is_healed:
+                findings.append(_describe(t, error))
+            else:  # It is the cause of the other doubts.
+                findings.insert(0, _withdraw(_describe(t, error)))
     return JudgedHistory(history, _apply_controls(advise(findings, history), farm.must_violate))
 
 
@@ -115,17 +120,23 @@ def _describe(t: float, error: Exception) -> Finding:
         return Finding(OWN_ASSERTIONS, "violated", text.splitlines()[0], evidence, advice)
     if isinstance(error, OutOfReach):
         return Finding(SCENARIO_RAN, "inconclusive", str(error))
+    evidence = [Evidence(t, "harness", _trace(leaf)) for leaf in leaves(error)]
+    return Finding(SCENARIO_RAN, "inconclusive", evidence[0].text.splitlines()[0], evidence)
+
+
+def _trace(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     trace = traceback.format_list([one for one in frames if not _PLUMBING.search(one.filename)])
-    text = f"{type(error).__name__}: {error}"
-    evidence = [Evidence(t, "harness", "".join([text, "\n", *trace]))]
-    return Finding(SCENARIO_RAN, "inconclusive", text.splitlines()[0], evidence)
+    return "".join([f"{type(error).__name__}: {error}\n", *trace])
 
 
 def _apply_controls(findings: list[Finding], must_violate: list[str]) -> list[Finding]:
     names = [one.check for one in findings]
     if unknown := [name for name in must_violate if name not in names]:
-        raise WrongUse(f"there is no check {unknown[0]!r}; there are: {'; '.join(names)}")
+        raise WrongUse(
+            f"there is no check {unknown[0]!r}; add it with farm.add_check, or name one of: "
+            + "; ".join(names)
+        )
     caught = [one for one in findings if one.verdict == "violated" and one.check in must_violate]
     missed = [name for name in must_violate if name not in (one.check for one in caught)]
     return [

@@ -27,6 +27,8 @@ def find_target(name: str) -> Target:
         return _from_file(BUILT_IN[name], Path.cwd(), f"target {name}")
     path = Path(name)
     if not path.exists() and path.suffix != ".toml":
+        if Path(f"{name}.toml").exists():
+            raise WrongUse(f"there is no target {name!r}: for the file, write {name}.toml")
         names = ", ".join([*SIMULATIONS, *BUILT_IN])
         raise WrongUse(f"there is no target {name!r}: use {names} or a file")
     return _from_file(path, path.absolute().parent, f"target file {path}")

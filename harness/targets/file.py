@@ -23,6 +23,7 @@ from harness.targets.system import System
 from harness.userfiles import read_versioned
 from rpcstack.commands import Command
 from rpcstack.gateway.devices import Device
+from rpcstack.shapes import convert
 
 FORMAT = 1
 
@@ -97,7 +98,7 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
     @classmethod
     def read(cls, path: Path, system: System | None = None) -> "TargetFile":
         """What the file leaves out is as its driver's system has it."""
-        file = read_versioned(path, "toml", cls, "target file", FORMAT)
+        file = read_versioned(path, "toml", cls, "target file", FORMAT, convert)
         if not system:
             return file
         stated = read_versioned(path, "toml", _StatedLimits, "target file", FORMAT)

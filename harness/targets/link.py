@@ -14,6 +14,8 @@ from typing import Literal, Protocol
 import trio
 from msgspec import Struct
 
+from harness.errors import WrongUse
+
 Direction = Literal["from device", "to device"]
 BOTH: tuple[Direction, ...] = ("from device", "to device")
 _PIECE_GAP_S = 0.005  # Long enough for a peer to read each piece apart.
@@ -41,6 +43,12 @@ class Impairment(Struct, frozen=True):
     delay_s: float = 0.0
     bytes_per_s: float = math.inf
     rechunk: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.blocked, tuple) or any(way not in BOTH for way in self.blocked):
+            raise WrongUse(
+                f"blocked must be a tuple of one or both of {BOTH}, not {self.blocked!r}"
+            )
 
     @property
     def shapes(self) -> bool:

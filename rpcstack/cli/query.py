@@ -43,6 +43,8 @@ from rpcstack.protocol.tracker import ServerInfo, Summary
 @click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
 def query(host: str, port: int, tracker: Address | None, as_json: bool, watch: bool) -> None:
     """Show a tracker's devices and queues."""
+    if not tracker and host.count(":") == 1:
+        raise click.UsageError(f"--host takes no port; write --tracker {host}")
     address = tracker or Address(host, port)
     while True:
         try:
@@ -50,7 +52,8 @@ def query(host: str, port: int, tracker: Address | None, as_json: bool, watch: b
             text = msgspec.json.encode(summary).decode() if as_json else render(address, summary)
         except TrackerLost as error:
             if not watch:
-                raise click.ClickException(str(error)) from None
+                advice = "see that one runs, and that its --host is this address"
+                raise click.ClickException(f"{error}; {advice}") from None
             problem = msgspec.json.encode({"error": str(error)}).decode()
             text = problem if as_json else printable(error)
         if watch and not as_json:

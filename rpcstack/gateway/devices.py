@@ -6,13 +6,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
 from rpcstack.commands import Command, vet_placeholders
 from rpcstack.host.board import Location
 from rpcstack.protocol import limits
 from rpcstack.protocol.tracker import Port
+from rpcstack.shapes import convert
 
 FORMAT = 1
 
@@ -101,7 +101,7 @@ def read_devices(path: Path) -> list[Device]:
             raise ValueError(f"it has format {found}, and this release reads format {FORMAT}")
         if isinstance(fields.get("device"), dict):
             raise ValueError("write [[device]], with two brackets")
-        file = msgspec.convert(fields, _DeviceFile)
+        file = convert(fields, _DeviceFile)
         devices = [_convert(file.defaults | table, n) for n, table in enumerate(file.device, 1)]
         _vet_together(devices)
         return devices
@@ -110,18 +110,15 @@ def read_devices(path: Path) -> list[Device]:
     except UnicodeDecodeError:
         problem = "it is not UTF-8 text; save it as UTF-8"
     except (ValueError, RecursionError) as error:
-        problem = str(error).replace("`$.", "`")
+        problem = str(error)
     raise ValueError(f"cannot use the device file {path}: {problem}")
 
 
 def _convert(table: dict[str, Any], number: int) -> Device:
     try:
-        return msgspec.convert(table, Device)
-    except msgspec.ValidationError as error:
-        problem = str(error)
-        if problem.startswith("Expected `array`, got `str`"):
-            problem += '; write a command as a list of words, such as ["sudo", "reboot"]'
-        raise ValueError(f"device {table.get('name', number)!r}: {problem}") from None
+        return convert(table, Device)
+    except ValueError as error:
+        raise ValueError(f"device {table.get('name', number)!r}: {error}") from None
 
 
 def _vet_together(devices: list[Device]) -> None:

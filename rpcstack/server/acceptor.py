@@ -119,7 +119,7 @@ class Acceptor:
         role, key, limit_s = await receive_greeting(connection)
         expected = self.match_key
         if role != "client" or expected is None or not _same(key, expected):
-            raise ProtocolError("its key is wrong, stale or used")
+            raise ProtocolError("it has a wrong key, or a grant that is stale or used")
         if self._settings.tracker:
             self.match_key, self.is_vacant = None, False
         return limit_s

@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext, suppress
 import trio
 from msgspec import Struct, to_builtins
 
-from rpcstack.events import DeviceChanged, PeerRefused
+from rpcstack.events import DeviceChanged, PeerRefused, TrackerMoved
 from rpcstack.host import Connection, Host
 from rpcstack.host.network import listen_in_range, receive_exactly
 from rpcstack.protocol import limits, tracker
@@ -59,6 +59,8 @@ class Tracker:
         """Serve until cancelled, or told to stop."""
         ports = range(self._settings.port, self._settings.port_end)
         (listener,) = await listen_in_range(self._host, "tracker", [self._settings.host], ports)
+        if ports.start not in (0, port := listener.address.port):
+            self._host.log(TrackerMoved(ports.start, port))
         with closing(listener), self._running:
             async with together() as nursery:
                 if self._activity:

@@ -15,6 +15,7 @@ import msgspec
 
 from harness.drivers.driver import Driver
 from harness.targets.system import System
+from rpcstack.shapes import convert
 
 BUILT_IN = {
     "command": "harness.drivers.command:CommandDriver",
@@ -78,9 +79,9 @@ class DriverChoice(NamedTuple):
                 takes = ", ".join(known) or "none"
                 raise ValueError(f"[job] has the unknown key {key!r}; {self.name} takes {takes}")
         try:
-            return driver, msgspec.convert(self.settings, driver.Settings)
-        except msgspec.ValidationError as error:
-            raise ValueError(f"in [job]: {str(error).replace('`$.', '`')}") from None
+            return driver, convert(self.settings, driver.Settings)
+        except ValueError as error:
+            raise ValueError(f"in [job]: {error}") from None
 
     def _import(self) -> type[Driver]:
         if self.name not in BUILT_IN:

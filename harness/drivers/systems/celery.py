@@ -59,6 +59,9 @@ class CeleryDriver(Driver):
             raise ValueError(
                 "it needs redis-server on PATH; install Redis, or Debian's redis-server"
             )
+        for word in *settings.config, *settings.arguments:
+            if re.search("time.limit", word, re.IGNORECASE):  # Each task's own would outrank it.
+                raise ValueError(f"[job] has {word}, but the time limit is limits.session_s")
         config = {"worker_concurrency": settings.concurrency, "task_acks_late": settings.acks_late}
         return System(
             server=(

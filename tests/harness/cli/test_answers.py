@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 from xml.etree import ElementTree
 
 import pytest
 
 from harness.checks.check import Finding
-from harness.report.coverage import CORE
+from harness.report.coverage import CORE, measure_coverage
 from harness.results import Result
 from harness.results.expectations import Expectations, update_expectations
 from tests.daemons import command
@@ -35,8 +36,8 @@ def run(tmp_path):
         (THE_CORE, 0, "Yes, in simulation", "15 of 15 faulty kernels; the watchdog experiment"),
         (f"({THE_CORE}) and not aborts", 0, "Not shown", "Not tried: a kernel that aborts."),
         (f"({THE_CORE}) and not (task_5 or good_job)", 0, "Not shown", "Not tried: a reboot."),
-        ("test_control_", 0, "Not shown", "tried: nothing. Not tried: 15 faulty kernels;"),
-        ("nobody_reads", 1, "Not shown", "tried: nothing."),
+        ("test_control_", 0, "Not shown", "Not tried: 15 faulty kernels;"),
+        ("nobody_reads", 1, "Not shown", "Tried: nothing."),
     ],
     ids=["core", "less a kernel", "less a scenario", "controls", "all skipped"],
 )
@@ -50,6 +51,36 @@ def test_a_yes_needs_the_core(run, tmp_path, keywords, status, answer, words):
         assert answer in text
         assert words in text
     assert ("Yes" in summary) == ("Yes" in answer)
+
+
+def test_names_can_be_pasted_as_they_are_printed(run, tmp_path):
+    listed = run("kill-worker (daemonizes, then hangs) not sleeps", "--list").stdout.splitlines()
+    (name,) = (line for line in listed if "::" in line)
+
+    assert name == "test_kernel_faults.py::test_kernel[sim-daemonizes, then hangs-kill-worker]"
+    for pasted in name, name.partition("::")[2], name.replace("sim-", ""):
+        assert "sim: 1 held" in run("", pasted).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["mine.toml"], "write --target mine.toml"),
+        (["process-pool"], "write --target process-pool"),
+        (["--target=mine"], "for the file, write mine.toml"),
+    ],
+)
+def test_a_target_that_is_named_wrongly(tmp_path, arguments, advice):
+    (tmp_path / "mine.toml").touch()
+    assert advice in only_line(command("rpcharness", "run", *arguments, cwd=tmp_path))
+
+
+def test_another_system_is_not_asked_for_a_tracker_or_a_reboot():
+    reboot = Result(CORE["a reboot"][0], "mine", False, skipped="no tuner", driver="command")
+    coverage = measure_coverage([reboot])
+
+    assert "a restart of the system" in coverage.untried
+    assert not re.search("tracker|reboot", str(coverage))
 
 
 @pytest.mark.parametrize(

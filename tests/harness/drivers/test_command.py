@@ -11,7 +11,7 @@ from harness.drivers.capture import Capture
 from harness.errors import WrongUse
 from harness.explore.menu import make_menu
 from harness.runner.lookup import find_target
-from tests.daemons import command, until
+from tests.daemons import command, need_namespaces, until
 from tests.harness.drivers.runs import only_line, run, troubles
 
 KILL = '"timeout", "-s", "KILL", "{limit}", "{job}"'
@@ -40,6 +40,19 @@ def test_timeout_ends_every_job_but_a_daemon(tmp_path):
     # The daemon holds the output open, and the caller must not wait for that.
     assert heard["daemonizes, then returns"].heard == "its result"
     assert (heard["exits with 0"].heard, heard["spins"].heard) == ("exit code 0", "timeout")
+
+
+def test_a_job_that_is_the_first_process_of_a_container(tmp_path):
+    """Linux drops the signals that such a process sends itself."""
+    box = "unshare", "--map-current-user", "--pid", "--fork", "--kill-child"
+    need_namespaces(*box, "true")
+    target = write(
+        tmp_path, ", ".join(map(repr, ["timeout", "-s", "KILL", "{limit}", *box, "{job}"]))
+    )
+    _, results = run(tmp_path, target, "test_kernel and (daemon or killed or stops)", "--jobs=3")
+
+    assert (len(results), troubles(results)) == (5, {})
+    assert results["is killed"].measures.kernel_fault.heard == "signal 9"
 
 
 def test_a_command_that_never_exits_does_not_block_the_next(tmp_path):

@@ -110,6 +110,9 @@ def test_a_command_line_of_ones_own(tmp_path):
         ("grpc", 'host = "0.0.0.0"', "host must be a loopback address"),
         ("celery", '[environment]\nCELERY_BROKER_URL = "x"', "which the driver must set itself"),
         ("celery", "[job]\nack_late = true", "unknown key 'ack_late'; celery takes pool,"),
+        ("celery", "[job.config]\ntask_time_limit = 30", "the time limit is limits.session_s"),
+        ("celery", '[job]\narguments = ["--soft-time-limit=9"]', "limit is limits.session_s"),
+        ("command", '[job]\ncommand = "timeout {limit} {job}"', "write it as a list of words"),
         ("ray", "[job]\ncpus = 0", "Expected `int` >= 1 - at `cpus`"),
     ],
 )

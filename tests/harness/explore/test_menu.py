@@ -88,6 +88,14 @@ def test_a_sound_fault_of_a_users_is_hit_and_soaked(tmp_path):
     assert "it was unplugged" in (tmp_path / "history").read_text()
 
 
+def test_a_users_fault_that_never_fires_is_no_pass(tmp_path):
+    silent = MINE.replace("PLUGS_BACK", "True").replace("scene.fired(", "print(")
+    (tmp_path / "mine.py").write_text(silent)
+    ran = command("rpcharness", "explore", "--fault=mine:Unplug", "--schedules=15", cwd=tmp_path)
+
+    assert (ran.returncode, "Unplug never fired" in ran.stdout) == (1, True), ran.stdout
+
+
 class Vague(faults.Fault):
     how: str
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.checks import STANDARD
-from harness.explore.mutants import Edit, Mutant, all_mutants, find_escape
+from harness.explore.mutants import Edit, Mutant, all_mutants, find_escape, find_escape_with_control
 
 LEASE = "tracker/lease.py", "MISSED_POLLS = 3"
 SCENARIO = "test_a_freeze_while_idle"
@@ -28,3 +28,11 @@ def test_each_seeded_defect_still_fits_the_stack(mutant, pytestconfig):
 )
 def test_what_counts_as_a_catch(check, edit, escape):
     assert escape in str(find_escape(Mutant("mine", check, SCENARIO, [Edit(*edit)])))
+
+
+def test_a_check_that_fails_without_the_defect_proves_nothing(monkeypatch):
+    mutant = Mutant("mine", "queue is true", SCENARIO, [Edit(*LEASE, "MISSED_POLLS = 3000")])
+    assert find_escape_with_control(mutant) is None
+
+    monkeypatch.setattr(Mutant, "apply", lambda _, package, apply=mutant.apply: apply(package))
+    assert "without the defect too" in find_escape_with_control(mutant)

@@ -72,11 +72,15 @@ def test_expectations_are_strict_both_ways(pytester, suite):
     assert suite(broken, "--rpc-write-expected=known.toml").ret == 1
     suite(broken, "--rpc-write-expected=known.toml", "-k", "test_sound")  # The rest is kept.
 
-    suite(broken, known).assert_outcomes(passed=1, xfailed=1, skipped=1)
+    accepted = suite(broken, known)
+    accepted.assert_outcomes(passed=1, xfailed=1, skipped=1)
+    assert "1 violated (all known)" in accepted.stdout.str()
     suite("None", known).stdout.fnmatch_lines(
         ["*'job is dead' is listed as violated, but was not*"]
     )
-    suite("controls.NO_WATCHDOG", known).assert_outcomes(passed=1, failed=1, skipped=1)
+    worse = suite("controls.NO_WATCHDOG", known)
+    worse.assert_outcomes(passed=1, failed=1, skipped=1)
+    assert "all known" not in worse.stdout.str()
 
 
 def test_failures_of_the_scenario_itself_reach_the_report(pytester):
@@ -127,6 +131,9 @@ SLIPS = {
     "await farm.tune([kernels.good, 'hang'])": "'str' object has no attribute",
     "await farm.start_tuning([kernels.hang]); await farm.until_running(device); farm.x": "'x'",
     "farm.expect_violations('job dead')": "there is no check 'job dead'",
+    "Impairment(blocked='both')": "blocked must be a tuple",
+    "await farm.inject(type('F', (Fault,), {'strike': print})(), device)": "F.strike must be",
+    "raise ExceptionGroup('', [KeyError('inside'), OSError()])": "KeyError: 'inside'",
 }
 
 

@@ -18,7 +18,15 @@ VIOLATED = Finding("job is dead", "violated", "alive", advice="Kill it.")
 
 def run_of(*cells, finding=VIOLATED):
     results = [
-        Result(answer.fault, target, False, findings=[finding], answer=answer, question="Safe?")
+        Result(
+            answer.fault,
+            target,
+            False,
+            findings=[finding],
+            answer=answer,
+            question="Safe?",
+            catalogue_size=1,
+        )
         for target, answer in cells
     ]
     return structs.replace(Run.begin(0), results=results, finished=True)
@@ -74,7 +82,9 @@ def test_a_documented_violation_links_to_the_manual(tmp_path):
     finding = structs.replace(VIOLATED, documented="It does not.", link=link)
     run = run_of(("a", LIVES), finding=finding)
 
-    assert f"Its manual says so: It does not. <{link}> Kill it." in render_markdown([run], None)
+    assert f"The system's manual says so: It does not. <{link}> Kill it." in render_markdown(
+        [run], None
+    )
     assert f'<a href="{link}"' in render_page([run], None)
     assert "Safe? No. (a)" in publish(run, tmp_path)
     vet_folder(tmp_path)  # Whatever its question, a later run may replace it.

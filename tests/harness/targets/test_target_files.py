@@ -37,8 +37,13 @@ def test_a_bom_crlf_and_non_ascii_paths(tmp_path):
 
 
 MISTAKES = {
-    "unknown field `kernel`": ("kernels", "kernel"),
-    "got `str` - at `server.reboot`": (
+    "it has the unknown key `kernel`; the keys are format, driver, job": ("kernels", "kernel"),
+    "[server] has the unknown key `boot`; the keys are command,": (
+        "[server]",
+        "[server]\nboot = 1",
+    ),
+    "[limits] has the unknown key `timeout`": ("[server]", "[limits]\ntimeout = 30\n[server]"),
+    "got `str` - at `server.reboot`; write it as a list of words": (
         "[server]",
         '[server]\nreboot = "adb reboot"',
     ),
@@ -47,7 +52,7 @@ MISTAKES = {
     "'no-such-program', which is missing": ("{python}", "no-such-program"),
     "each argument as a string of its own": ('"{python}", "-m"', '"python -m"'),
     "has format 7": ("format = 1", "format = 7"),
-    "under the key format": ("format = 1", ""),
+    "begin with the line format = 1": ("format = 1", ""),
     "at line 2": ('"python"\n', "python\n"),
     "no {policy}": ("kernels", 'policies = ["exit", "finish"]\nkernels'),
     "cannot run the compiler no-cc": ('kernels = "python"', 'compiler = ["no-cc"]'),

@@ -72,6 +72,19 @@ def test_query_without_a_tracker(daemons):
     assert "Connection refused" in ran.stderr
 
 
+def test_a_second_tracker_warns_that_it_has_moved(daemons):
+    first = daemons.tracker("--silent")
+    second = daemons.tracker("--silent", port=first.address.port, ports=2)
+
+    until(lambda: f"port {first.address.port} is in use" in second.log)
+    assert not first.log
+
+
+def test_query_with_a_port_in_its_host():
+    ran = command("rpcstack", "query", "--host", "127.0.0.1:1")
+    assert (ran.returncode, "write --tracker 127.0.0.1:1" in ran.stderr) == (2, True)
+
+
 def test_query_tells_devices_apart(daemons):
     tracker = daemons.tracker()
     daemons.server(tracker, key="usb:1")

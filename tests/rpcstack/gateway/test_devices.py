@@ -22,7 +22,7 @@ BAD = {
     GOOD + 'ssh = "a"\nadb = "b"': "both ssh and adb",
     GOOD + 'ssh = "-oProxyCommand=x"': "one destination",
     GOOD + 'ssh = "pi -p 22"': "one destination",
-    GOOD + 'helth = ["true"]': "unknown field `helth`",
+    GOOD + 'helth = ["true"]': "unknown key `helth`; the keys are name, key",
     GOOD + 'health = "true"': "a list of words",
     GOOD + 'health = ["{port}"]': "health has the unknown placeholder {port}",
     GOOD + 'health = ["awk", "{"]': "lone brace",
