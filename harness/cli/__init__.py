@@ -1,5 +1,7 @@
 """The `rpcharness` command."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -39,4 +41,7 @@ def rpcharness() -> None:
 
 def main() -> None:
     sys.path.append(os.getcwd())  # A policy of one's own usually lies there.
+    # Imports and histories make many objects that last, and little garbage to look for.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     run_command(rpcharness)

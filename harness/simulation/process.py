@@ -129,8 +129,11 @@ class Process:
                 self.stopped_s += trio.current_time() - self._stopped_at
                 self._resumed.set()
 
-    async def scheduled(self) -> None:
+    def scheduled(self) -> Awaitable[None]:
         """Every host call passes here. A stopped process cannot even notice its own timeouts."""
+        return self._wait_until_resumed() if self._stopped_by else checkpoint_if_cancelled()
+
+    async def _wait_until_resumed(self) -> None:
         while self._stopped_by and self.is_alive:
             with trio.CancelScope(shield=True):
                 await self._resumed.wait()
