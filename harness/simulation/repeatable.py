@@ -43,6 +43,8 @@ def run_repeatably(main: Callable[[], Awaitable[T]], seed: int) -> T:
             _r=_Shuffler(seed),
             TheIOManager=_RarelyPolling,
         ),
+        # No instrument listens, and trio would ask six times a turn.
+        mock.patch.object(_scheduler.Instruments, "__contains__", frozenset[str]().__contains__),
         mock.patch.object(trio._timeouts, "sleep_until", sleep_until),  # Which trio.sleep calls.
     ):
         return trio.run(main, clock=VirtualClock())

@@ -87,7 +87,8 @@ class Dispatcher:
     ) -> Callable[[], Awaitable[Trial[Value]]]:
         """Queue a candidate, and return what to await for its Trial."""
         self._planner.add(candidate := Candidate(index, measure, batch, self._retry))
-        self._changed.set()
+        if len(self._planner.jobs) < self._measurers:  # Or else the end of a job brings the review.
+            self._changed.set()
 
         async def trial() -> Trial[Value]:
             await candidate.finished.wait()

@@ -70,7 +70,7 @@ class Pipeline(Generic[Item, Built, Result]):
                     await self._changed.wait()
                 nursery.start_soon(self._collect, index, await self._submit(index, built))
                 self._submitted += 1
-                self._announce()
+                self._tell_if_full()
             self._is_exhausted = True
             self._announce()
 
@@ -104,8 +104,11 @@ class Pipeline(Generic[Item, Built, Result]):
         turns = range(self._turn, self._turn + self._shape.measured_capacity + 1)
         return all(turn in self._results for turn in turns)
 
-    def _announce(self) -> None:
+    def _tell_if_full(self) -> None:
         is_window_full = self._submitted - self._turn >= self._shape.window
         self._on_full(self._is_exhausted or (is_window_full and self._turn not in self._results))
+
+    def _announce(self) -> None:
+        self._tell_if_full()
         self._changed.set()
         self._changed = trio.Event()
