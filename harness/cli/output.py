@@ -47,7 +47,8 @@ def this_command() -> str:
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     """Call what it gives with the fraction that is done."""
-    with Progress(console=Console(stderr=True)) as progress:
+    console = Console(stderr=True)
+    with Progress(console=console, auto_refresh=console.is_terminal) as progress:
         task = progress.add_task(label, total=1)
         yield lambda done: progress.update(task, completed=done)
         progress.update(task, completed=1)

@@ -1,6 +1,7 @@
 """One session on one device."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Self
 
 import trio
@@ -114,8 +115,7 @@ class Session:
     async def find_global(self, name: str) -> Handle:
         """The first call also asks for the functions of a usual trial, which saves round trips."""
         names = dict.fromkeys([name, *(() if self._globals else _USUAL_FUNCTIONS)])
-        requests = b"".join(packets.encode(packets.GetGlobal(one), self.encoding) for one in names)
-        replies = await self._exchange(requests, len(names))
+        replies = await self._exchange(_lookups(tuple(names), self.encoding), len(names))
         for one, reply in zip(names, replies, strict=True):
             match self._decode(reply).values:
                 case [Handle(_, address)] if address:
@@ -203,6 +203,11 @@ class Session:
     def _garbled(self, error: ProtocolError) -> errors.RpcError:
         self.connection.close()
         return errors.DeviceLost(f"the device at {self.grant.address} broke the protocol: {error}")
+
+
+@lru_cache(maxsize=64)
+def _lookups(names: tuple[str, ...], encoding: packets.Encoding) -> bytes:
+    return b"".join(packets.encode(packets.GetGlobal(name), encoding) for name in names)
 
 
 async def shake_hands(
