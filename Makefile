@@ -8,14 +8,14 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: scenarios floors test lint mutants bench matrix
 
 scenarios: .venv/.plain
-	$(BIN)/pytest scenarios/ -n $(JOBS) --dist worksteal --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
+	$(BIN)/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
 
 # The scenarios again, on the lowest version of each dependency that pyproject.toml admits.
 floors:
 	$(PYTHON) -m venv --clear .venv-floors
 	sed -n 's/^  "\([a-z0-9-]*\)[^"]*>=\(.*\)",$$/\1==\2/p' pyproject.toml >.venv-floors/pins
 	.venv-floors/bin/pip install --quiet --disable-pip-version-check -c .venv-floors/pins --editable .
-	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --dist worksteal --rpc-report=reports/floors
+	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-report=reports/floors
 
 test: .venv/.all
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium

@@ -31,7 +31,7 @@ def cell(session: nox.Session, target: str) -> None:
     # Upgraded, so that a new release which changes a verdict is met in a reused environment too.
     session.install("--quiet", "--upgrade", "--upgrade-strategy=eager", "--editable", f".{extras}")
     session.run(
-        *("pytest", "scenarios/", "--quiet", "--numprocesses=4", "--dist=worksteal"),
+        *("pytest", "scenarios/", "--quiet", "--numprocesses=4", "--maxschedchunk=1"),
         *(f"--rpc-target={target}", f"--rpc-report={folder}", f"--junitxml={folder}/junit.xml"),
         *(f"--rpc-expected={file}" for file in Path("scenarios").glob(f"expected-{target}.toml")),
     )

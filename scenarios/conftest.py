@@ -1,0 +1,13 @@
+"""An order that keeps every core busy until a parallel run ends."""
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """Searches are long, real processes mostly wait, and short simulations fill the last gaps."""
+    if "simulations" in item.fixturenames:
+        return 0
+    target = item.callspec.params.get("farm", "") if hasattr(item, "callspec") else ""
+    return 2 if target.startswith("sim") else 1
