@@ -10,7 +10,7 @@ from tests.daemons import Daemons
 
 DEVICES = 4
 TRIALS = 128  # Two of MetaSchedule's batches.
-ROUNDS = 3
+ROUNDS = 5
 
 
 def run_s(stock: bool) -> float:
@@ -29,6 +29,7 @@ def main() -> None:
     stock, ours = map(statistics.median, zip(*samples, strict=True))
     name = f"a whole MetaSchedule run: {TRIALS} trials on {DEVICES} devices"
     verdict = "1.0" + ", missed" * (ours > stock)
+    print("Each round's ratio:", ", ".join(f"{pair[1] / pair[0]:.2f}" for pair in samples))
     print(f"| {name} | {stock:.1f} s | {ours:.1f} s | {ours / stock:.3f} | {verdict} |")
 
 

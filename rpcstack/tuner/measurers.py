@@ -66,10 +66,11 @@ class Measurer:
             return
         raise RuntimeError(f"a measuring process did not start within {_START_S} s")
 
-    async def try_to_start(self) -> None:
+    async def try_to_start(self, cores: trio.CapacityLimiter) -> None:
         """If that fails, its next job will find out, and start it again."""
         try:
-            await self.start()
+            async with cores:
+                await self.start()
         except Exception:
             self.kill()
 

@@ -1,6 +1,7 @@
 """A MetaSchedule runner under our retry policy. Import RPCRunner from here instead of TVM."""
 
 import math
+import os
 import statistics
 import threading
 import weakref
@@ -158,9 +159,10 @@ class _Service:
             return
         started.set_result(trio.lowlevel.current_trio_token())
         with self._life, self._devices:
+            spare_cores = trio.CapacityLimiter(max(1, len(os.sched_getaffinity(0)) - 1))
             async with together() as nursery:
                 for measurer in others:
-                    nursery.start_soon(measurer.try_to_start)
+                    nursery.start_soon(measurer.try_to_start, spare_cores)
             while True:
                 try:
                     await self._serve()
