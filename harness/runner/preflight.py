@@ -32,8 +32,9 @@ _TO_HAVE_FUNCTIONS = (
     "its server must load that too."
 )
 _TO_LINK = (
-    "Install a C++ compiler on that device. If your builder links on the host and uploads a .so, "
-    "as is usual for Android, pass --prelinked."
+    "That device needs tar and a C++ compiler. A tvm_rpc that has a --work-dir may also need a "
+    "folder ./rpc to unpack in. If your builder links on the host and uploads a .so, as is usual "
+    "for Android, pass --prelinked."
 )
 
 
