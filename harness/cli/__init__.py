@@ -43,5 +43,5 @@ def main() -> None:
     sys.path.append(os.getcwd())  # A policy of one's own usually lies there.
     # Imports and histories make many objects that last, and little garbage to look for.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # Nor need Python look as it exits.
     run_command(rpcharness)
