@@ -176,7 +176,8 @@ def test_a_file_overrides_only_the_limits_that_it_states(tmp_path):
 def test_a_missing_extra_gets_one_line(tmp_path, target, module, extra):
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
     ran, _ = run(tmp_path, target, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    assert only_line(ran).endswith(f"the module {module}; install this package's {extra} extra")
+    advice = f"install this package's {extra} extra: pip install '.[{extra}]'"
+    assert only_line(ran).endswith(f"the module {module}; {advice}")
 
 
 def test_a_missing_redis_gets_one_line(tmp_path):
