@@ -29,7 +29,8 @@ def mutants(only: str) -> int:
     if not chosen:
         raise WrongUse(f"no seeded defect has {only!r} in its name")
     idle = [check.name for check in STANDARD if check is not faults_fired and not only]
-    hunt, caught = find_escape_with_control if only else find_escape, 0
+    hunt = find_escape_with_control if only else find_escape
+    caught = 0
     pool = ThreadPoolExecutor(min(8, 1 + len(os.sched_getaffinity(0))))
     try:
         for mutant, escape in zip(chosen, pool.map(hunt, chosen), strict=True):

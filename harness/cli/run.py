@@ -131,11 +131,8 @@ def _as_expression(keywords: str) -> str:
     """Join neighbouring words by `and`, so that a kernel's name can be pasted as it is printed."""
     tokens: list[str] = []
     for token in re.findall(r"[()]|[^\s(),]+", keywords):
-        if (
-            tokens
-            and tokens[-1] not in ("and", "or", "not", "(")
-            and token not in ("and", "or", ")")
-        ):
+        follows_a_term = tokens and tokens[-1] not in ("and", "or", "not", "(")
+        if follows_a_term and token not in ("and", "or", ")"):
             tokens.append("and")
         tokens.append(token)
     return " ".join(tokens)

@@ -28,12 +28,12 @@ def explain(result: Result) -> str:
             lines.append(f"  {finding.summary}")
         if more := len(finding.evidence[_EVIDENCE_SHOWN:]):
             lines.append(f"  and {more} more")
-        remarks = (
-            finding.documented
-            and f"  The system's manual says so: {finding.documented} {finding.link}",
-            finding.advice and f"  What to do: {finding.advice}",
-        )
-        lines += [one.rstrip() for one in remarks if one and one.rstrip() not in lines]
+        remarks = []
+        if finding.documented:
+            remarks.append(f"  The system's manual says so: {finding.documented} {finding.link}")
+        if finding.advice:
+            remarks.append(f"  What to do: {finding.advice}")
+        lines += [one for one in map(str.rstrip, remarks) if one not in lines]
     lines = lines or ["inconclusive: nothing happened that a check could judge"]
     return "\n".join(map(printable, [*lines, f"To run it again: {result.command}"]))
 
