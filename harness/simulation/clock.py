@@ -98,5 +98,6 @@ class Alarm:
                 self._clock.schedule(sleeper, when)
 
 
-async def sleep_until(deadline: float) -> None:
-    await Alarm(current_clock()).wait(deadline)
+async def sleep(seconds: float) -> None:
+    clock = current_clock()
+    await Alarm(clock).wait(clock.now + seconds)

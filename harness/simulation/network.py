@@ -6,6 +6,7 @@ from collections import deque
 
 import trio
 
+from harness.simulation.clock import sleep
 from harness.simulation.connection import ConnectionEnd, Route, failure, pair
 from harness.simulation.process import Process
 from harness.targets.link import BOTH, Direction
@@ -70,7 +71,7 @@ class Network:
 
         async def shake_hands() -> None:
             await route.link.passable(*BOTH)
-            await trio.sleep(2 * route.transit_s())
+            await sleep(2 * route.transit_s())
 
         await process.wait(shake_hands)
         await process.scheduled()

@@ -10,7 +10,7 @@ from typing import Protocol
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from harness.simulation.clock import Alarm
+from harness.simulation.clock import Alarm, sleep
 
 
 class Descriptor(Protocol):
@@ -157,6 +157,6 @@ class Process:
         """Take this much running time, which does not pass while the process is stopped."""
         while seconds > 0:
             before_s = self.stopped_s
-            await trio.sleep(seconds)
+            await sleep(seconds)
             await self.scheduled()
             seconds = min(seconds, self.stopped_s - before_s)

@@ -1,13 +1,20 @@
 import hashlib
 import os
+import re
+import shutil
 import sys
 from collections import Counter
+from pathlib import Path
 
 import msgspec
+import pytest
+import trio
 
 from harness.api import faults
 from harness.kernels.library import good, hang, segfault
+from harness.results import Run
 from tests.daemons import command
+from tests.harness.drivers.runs import only_line
 from tests.simulated import simulate
 
 
@@ -66,6 +73,26 @@ def test_a_soak_writes_the_same_history_file_each_time(tmp_path):
     start, *events = map(msgspec.json.decode, first.splitlines())
     assert start["format"] == 1
     assert {"FaultBegan", "TrialRecorded"} <= {event["event"] for event in events}
+
+
+@pytest.mark.parametrize(
+    ("name", "verb", "rest"),
+    [
+        ("_r", "soak", ["--hours=0.0001", "--devices=1"]),  # pytest-trio needs this one too.
+        ("_ALLOW_DETERMINISTIC_SCHEDULING", "run", ["test_kernel_faults.py::test_a_good_kernel"]),
+    ],
+)
+def test_a_trio_that_has_renamed_what_we_need_stops_only_a_simulation(tmp_path, name, verb, rest):
+    shutil.copytree(Path(trio.__file__).parent, tmp_path / "trio")
+    scheduler = tmp_path / "trio/_core/_run.py"
+    scheduler.write_text(re.sub(rf"\b{name}\b", "_renamed", scheduler.read_text()))
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
+
+    line = only_line(command("rpcharness", verb, "--target=sim", *rest, **options))
+    assert f"a simulation needs trio._core._run.{name} " in line
+    command("rpcharness", verb, "--target=rpcstack", *rest, **options)
+    (result,) = Run.read(tmp_path / "reports/results.json").results
+    assert (result.measures.trials > 0, result.violations) == (True, [])
 
 
 if __name__ == "__main__":
