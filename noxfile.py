@@ -10,10 +10,11 @@ EXTRAS = ("tvm", "grpc", "gunicorn", "celery", "ray")
 QUICK = ("rpcstack", "sim", "sim-gateway")
 # Each slow target runs on one Python.
 CELLS = [
-    *((python, target) for python in ("3.11", "3.12", "3.13") for target in QUICK),
+    *((python, target) for python in ("3.11", "3.12", "3.13", "3.14") for target in QUICK),
     ("3.12", "tvm"),
     ("3.13", "rpcstack-tvm"),
     ("3.11", "gateway-tvm"),
+    ("3.14", "process-pool"),  # Its pool starts workers on demand.
     ("3.11", "grpc"),
     ("3.12", "gunicorn"),
     ("3.13", "gunicorn-threads"),

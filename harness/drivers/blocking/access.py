@@ -5,8 +5,9 @@ system has `recover_s` to mend itself, as a server has to register again.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 import trio
 
@@ -25,6 +26,7 @@ from harness.targets.process.trackerless import Caller
 from rpcstack.tasks import background, together
 
 _MOST_WARM_UPS = 16  # What still grows after these is a leak.
+_JOBS_REMEMBERED = 16  # So that a probe costs no more at the end of a soak.
 _TRIES_TO_OVERLAP = 3  # The first may only make it start a second worker.
 
 
@@ -47,6 +49,7 @@ class DeviceAccess:
         self._next_probe_path = next_probe_path
         self._observer = observer
         self._has_served = False
+        self._unreturned: deque[str] = deque(maxlen=_JOBS_REMEMBERED)  # Their beat files.
         self._turn = trio.Semaphore(1)  # For one job or probe at a time, until `overlap_jobs`.
         # The top processes of the device and its caller, for as long as their jobs return.
         self._proved_pids: tuple[int | None, int | None] | None = None
@@ -63,9 +66,9 @@ class DeviceAccess:
                 session = await self._connect(limit_s)
         finally:
             if session:
-                session.on_close = lambda: self._release(session.has_returned)
+                session.on_close = lambda: self._release(session)
             else:
-                self._release(has_returned=False)
+                self._release(None)
         return session
 
     async def is_serving(self) -> bool:
@@ -124,7 +127,11 @@ class DeviceAccess:
             return False
         call = KernelCall(self._next_probe_path(), 0, 0, good.program(limits.hang_s))
         try:
-            with closing(session):
+            is_busy = await self._is_an_earlier_job_alive()
+            with (
+                closing(session),
+                self._caller.device.starting_spares() if is_busy else nullcontext(),
+            ):
                 Measurement.from_reply(await session.run(call))
         except WrongUse as mistake:
             if self._has_served or not self._caller.has_server:
@@ -144,6 +151,10 @@ class DeviceAccess:
         for machine in filter(None, (self._caller.machine, self._caller.broker)):
             self._observer.is_serving(machine.name)
         return True
+
+    async def _is_an_earlier_job_alive(self) -> bool:
+        looks = [await sight_here(path, is_below_us=True) for path in self._unreturned]
+        return any(len(seen.alive) > seen.daemons for seen in looks)
 
     @property
     def _is_waiting_useless(self) -> bool:
@@ -172,10 +183,12 @@ class DeviceAccess:
             return None
         return CallerSession(self._target, self._device, self._caller.machine, limit_s, stream)
 
-    def _release(self, has_returned: bool) -> None:
+    def _release(self, session: CallerSession | None) -> None:
         self._turn.release()
-        if not has_returned:
+        if not (session and session.has_returned):
             self._proved_pids = None
+            if session and session.call:
+                self._unreturned.append(session.call.beat_path)
 
     def _top_pids(self) -> tuple[int | None, int | None]:
         return self._device.machine.top_pid, self._caller.machine.top_pid

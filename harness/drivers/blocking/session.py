@@ -36,6 +36,7 @@ class CallerSession(Session):
         self.limit_s = limit_s
         self.opened_at = trio.current_time()
         self.server_pid = device.machine.top_pid
+        self.call: KernelCall | None = None
         self.has_returned = False  # Its job ran to its end, with a result or an ordinary error.
         self.on_close: Callable[[], None] = lambda: None
         self._target = target
@@ -47,6 +48,7 @@ class CallerSession(Session):
             self._target.require("sessions")
 
     async def run(self, call: KernelCall, deaf_s: float = 0) -> str:
+        self.call = call
         # Past the grace, so that silence is evidence.
         late_s = self._target.limits.grace_s + self._target.limits.slack_s
         with trio.move_on_after(self.limit_s + late_s):

@@ -76,8 +76,10 @@ async def _own_network(folder: Path) -> AsyncIterator[tuple[int, str]]:
             if statuses:
                 raise WrongUse(
                     "this system listens on every address, and no network namespace could be made "
-                    f"for it ({complaints[-1].decode(errors='replace')}); permit user namespaces, "
-                    "or run as root"
+                    f"for it ({complaints[-1].decode(errors='replace')}); run as root, or permit "
+                    "user namespaces, which Ubuntu 24.04 and later forbid until you run `sudo "
+                    "sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, see that "
+                    "user.max_user_namespaces and user.max_net_namespaces are not 0"
                 )
             await trio.sleep(0.01)
         yield pids[0], name

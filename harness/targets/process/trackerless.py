@@ -1,7 +1,7 @@
 """Devices with no tracker, each with a caller: a process that hands it jobs."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -36,6 +36,7 @@ class Caller(NamedTuple):
     machine: ProcessMachine  # The device itself, if the system has no server.
     socket: Path  # Where it takes jobs from the engine.
     has_server: bool
+    device: "TrackerlessDevice"
     broker: ProcessMachine | None = None
 
 
@@ -64,7 +65,7 @@ class TrackerlessTarget:
             )
 
 
-class _TrackerlessDevice(ProcessDevice):
+class TrackerlessDevice(ProcessDevice):
     """A device that counts only the descriptors that each process has gained since it was met.
 
     A pool's replacement worker inherits more than the first ones did, and that is no leak. A pool
@@ -77,10 +78,24 @@ class _TrackerlessDevice(ProcessDevice):
     def _first_counts(self) -> dict[psutil.Process, int]:
         return {}
 
+    @cached_property
+    def _spares(self) -> set[psutil.Process]:
+        return set()
+
+    @contextmanager
+    def starting_spares(self) -> Iterator[None]:
+        """Processes that start meanwhile are workers, started because the others are busy."""
+        before = set(self.tree.processes())
+        try:
+            yield
+        finally:
+            self._spares.update(set(self.tree.processes()) - before)
+
     def count_resources(self) -> ResourceCount:
         tops = [process.pid for process in self.tree.processes(recursive=False)]
         orphans = len(tops) - tops.count(self.top_pid or 0)
-        return structs.replace(super().count_resources(), orphans=orphans)
+        processes = len(set(self.tree.processes()) - self._spares)
+        return structs.replace(super().count_resources(), processes=processes, orphans=orphans)
 
     def _count_descriptors(self, process: psutil.Process) -> int:
         count = process.num_fds()
@@ -144,10 +159,10 @@ class TrackerlessTestbed:
 
             broker = await beside("broker", self._system.broker) if self._system.broker else None
             self.machines[name] = device = await stack.enter_async_context(
-                _TrackerlessDevice.opened(name, plan, self._observer, self.beat_path)
+                TrackerlessDevice.opened(name, plan, self._observer, self.beat_path)
             )
             caller = await beside("caller", self._caller) if file.server else device
-            self.callers[name] = Caller(caller, socket, bool(file.server), broker)
+            self.callers[name] = Caller(caller, socket, bool(file.server), device, broker)
             if broker:
                 await broker.boot()
             task_status.started(device)
