@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from harness.history import History
-from harness.history.description import Capability
+from harness.history.description import Capability, vet_capabilities
 from harness.history.remarks import Link
 
 Verdict = Literal["held", "violated", "inconclusive", "not applicable"]
@@ -30,8 +30,12 @@ class Doubt(Evidence, frozen=True):
     """The history cannot settle this case."""
 
 
-HELD = None
-Case = Violation | Doubt | None
+class Held:
+    """The history shows that this case went right. Not None, which a slip could yield."""
+
+
+HELD = Held()
+Case = Violation | Doubt | Held
 Judge = Callable[[History], Iterable[Case]]
 
 
@@ -58,6 +62,10 @@ class Check:
     advice: str = ""
     needs: Capability | None = None
 
+    def __post_init__(self) -> None:
+        if self.needs is not None:
+            vet_capabilities(self.needs)
+
     def __call__(self, history: History) -> Finding:
         if self.needs and self.needs not in history.target.capabilities:
             return Finding(self.name, "not applicable", f"the target lacks '{self.needs}'")
@@ -66,6 +74,11 @@ class Check:
         except Exception:
             crash = Evidence(history.end, "harness", traceback.format_exc())
             return Finding(self.name, "inconclusive", "the check crashed", [crash])
+        if strays := [case for case in cases if not isinstance(case, Case)]:
+            text = (
+                f"the check yielded {strays[0]!r:.80}; it must yield HELD, a Violation or a Doubt"
+            )
+            return Finding(self.name, "inconclusive", text)
         violations: list[Evidence] = [case for case in cases if isinstance(case, Violation)]
         doubts: list[Evidence] = [case for case in cases if isinstance(case, Doubt)]
         if violations:

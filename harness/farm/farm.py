@@ -256,6 +256,8 @@ class Farm:
         self.row = TableRow(fault, job.job if job else None, is_frozen)
 
     def add_check(self, check: Check) -> None:
+        if not isinstance(check, Check):
+            raise WrongUse('add_check takes a generator that is decorated with @check("its name")')
         self.extra_checks.append(check)
 
     # For the runner

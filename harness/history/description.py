@@ -47,6 +47,13 @@ Trait = Literal[
 ]
 
 
+def vet_capabilities(*names: object) -> None:
+    """No target has a misspelt one, so whatever needs it would be passed over for ever."""
+    for name in names:
+        if name not in (known := get_args(Capability)):
+            raise WrongUse(f"there is no capability {name!r}; there are: {', '.join(known)}")
+
+
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     """The times that a target is judged by. The defaults suit stock TVM's pace."""
 
@@ -104,9 +111,7 @@ class Description(Struct, frozen=True):
 
     def require(self, *capabilities: Capability) -> None:
         """Raise Unsupported if it lacks any of these."""
+        vet_capabilities(*capabilities)
         for capability in capabilities:
-            if capability not in get_args(Capability):
-                known = ", ".join(get_args(Capability))
-                raise WrongUse(f"there is no capability {capability!r}; there are: {known}")
             if capability not in self.capabilities:
                 raise Unsupported(f"{self.name} lacks the capability '{capability}'")
