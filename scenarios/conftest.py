@@ -9,5 +9,5 @@ def _turn(item):
     """Searches are long, real processes mostly wait, and short simulations fill the last gaps."""
     if "simulations" in item.fixturenames:
         return 0
-    target = item.callspec.params.get("farm", "") if hasattr(item, "callspec") else ""
-    return 2 if target.startswith("sim") else 1
+    chosen = item.callspec.params.get("farm") if hasattr(item, "callspec") else None
+    return 2 if chosen and chosen.target.description.is_simulated else 1

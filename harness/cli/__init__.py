@@ -41,6 +41,8 @@ def rpcharness() -> None:
 
 def main() -> None:
     sys.path.append(os.getcwd())  # A policy of one's own usually lies there.
+    for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS":  # They are meant for the user's own tests.
+        os.environ.pop(name, None)
     # Imports and histories make many objects that last, and little garbage to look for.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Nor need Python look as it exits.

@@ -13,6 +13,7 @@ from harness.cli.output import conclude, report_option, this_command
 from harness.drivers.tvm.survey import list_devices
 from harness.errors import WrongUse
 from harness.history.description import Limits
+from harness.report import save_unfinished
 from harness.report.terminal import printable
 from harness.results import Run
 from harness.runner.preflight import Preflight
@@ -102,6 +103,7 @@ def check(
     with suppress(KeyboardInterrupt):
         for result in itertools.chain(examined, harm):
             run.results.append(result)
+            save_unfinished(run, folder)
             outcome = "not run" if result.skipped else result.outcome
             name = result.scenario.partition(" [")[0]
             click.echo(printable(f"{outcome:>12}  {name}, {result.title}"))

@@ -9,10 +9,10 @@ from msgspec import structs
 from harness.cli.output import (
     conclude,
     fault_option,
-    progress_bar,
     report_option,
     seed_option,
     this_command,
+    under_way,
 )
 from harness.explore import search
 from harness.report.terminal import printable
@@ -68,7 +68,7 @@ def explore(
     """
     run, policies = Run.begin(seed), policies or SIMULATIONS[target].policies
     jobs = jobs or min(8, len(os.sched_getaffinity(0)))
-    with progress_bar("Exploring") as show:
+    with under_way("Exploring", run, folder) as show:
         found = search.explore(
             schedules, seed, policies, own_faults, target=target, jobs=jobs, on_progress=show
         )

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.progress import Progress
 
-from harness.report import publish, vet_folder
+from harness.report import publish, save_unfinished, vet_folder
 from harness.report.terminal import explain
 from harness.results import Run
 from harness.runner.commands import anchored, pasteable
@@ -45,12 +46,17 @@ def this_command() -> str:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Call what it gives with the fraction that is done."""
-    console = Console(stderr=True)
+def under_way(label: str, run: Run, folder: Path) -> Iterator[Callable[[float], None]]:
+    """Call what it gives with the fraction that is done. Until then, wrong use loses no report."""
+    console, save_once = Console(stderr=True), cache(partial(save_unfinished, run, folder))
+
+    def show(done: float) -> None:
+        save_once()
+        progress.update(task, completed=done)
+
     with Progress(console=console, auto_refresh=console.is_terminal) as progress:
         task = progress.add_task(label, total=1)
-        yield lambda done: progress.update(task, completed=done)
+        yield show
         progress.update(task, completed=1)
 
 

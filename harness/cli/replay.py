@@ -7,6 +7,7 @@ import click
 from harness.cli.output import conclude, report_option, this_command
 from harness.explore.plan import Plan
 from harness.explore.plan_run import run_plan
+from harness.report import save_unfinished
 from harness.report.terminal import printable
 from harness.results import Run
 from harness.runner.lookup import find_target
@@ -25,6 +26,6 @@ def replay(file: Path, target: str | None, folder: Path) -> int:
     plan = Plan.read(file)
     chosen = find_target(target or plan.target)
     click.echo("\n".join(map(printable, plan.story())))
-    run = Run.begin(plan.seed)
+    save_unfinished(run := Run.begin(plan.seed), folder)
     run.results, run.finished = [run_plan(plan, chosen, this_command())[0]], True
     return conclude(run, folder)

@@ -26,7 +26,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 @click.option(
     "--fail-on-regression",
     is_flag=True,
-    help="Exit with 1 only if something is worse than in --baseline.",
+    help="Accept the failures that --baseline has too. A run that did not finish still fails.",
 )
 @click.option(
     "--since",
@@ -56,15 +56,25 @@ def report(
         raise WrongUse("--since works only on a tracker's record, and these are results")
     runs, earlier = _read(results), _read(baseline) if baseline else None
     click.echo(write_reports(runs, folder, earlier))
+    if gap := _find_gap(runs):
+        click.echo(gap)
+    has_failed = not all(one.is_as_expected for run in runs for one in run.results)
     if earlier:
         regressed, fixed, dropped = find_changes(runs, earlier)
-        lines = [f"Regressed: {one}" for one in regressed] or ["Nothing regressed."]
+        lines = [f"Regressed: {one}" for one in regressed] or ["Nothing regressed."] * (not gap)
         lines += [f"Fixed: {one}" for one in fixed] + [f"Dropped: {one}" for one in dropped]
-        click.echo("\n".join(map(printable, lines)))
+        for line in lines:
+            click.echo(printable(line))
         if fail_on_regression:
-            return int(bool(regressed))
-    is_clean = all(run.finished and all(one.is_as_expected for one in run.results) for run in runs)
-    return int(not (is_clean and any(run.has_judged for run in runs)))
+            has_failed = bool(regressed)
+    return int(has_failed or bool(gap))
+
+
+def _find_gap(runs: list[Run]) -> str | None:
+    """Why these results pass no gate, whatever they hold."""
+    if unfinished := [run for run in runs if not run.finished]:
+        return printable(f"The run that began at {unfinished[0].began} did not finish.")
+    return None if any(run.has_judged for run in runs) else "Nothing was judged."
 
 
 def _the_record(paths: tuple[Path, ...], baseline: tuple[Path, ...]) -> Path:

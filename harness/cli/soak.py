@@ -11,10 +11,10 @@ import msgspec
 from harness.cli.output import (
     conclude,
     fault_option,
-    progress_bar,
     report_option,
     seed_option,
     this_command,
+    under_way,
 )
 from harness.explore.menu import make_menu
 from harness.explore.plan_run import CHECKS
@@ -90,7 +90,7 @@ def soak(
         signal.signal(signal.SIGINT, lambda *_: os._exit(130))
 
     signal.signal(signal.SIGINT, wind_up)
-    with progress_bar("Soaking") as show:
+    with under_way("Soaking", run, folder) as show:
         judged = run_scenario(farm, partial(night.run, show), CHECKS)
     if history:
         history.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from harness.errors import WrongUse
-from harness.report import PAGE_NAME, SUMMARY_NAME, publish
+from harness.report import publish, save_unfinished
 from harness.results import Result, Run
 from harness.results.expectations import update_expectations
 
@@ -24,8 +24,7 @@ class ResultsOutput:
         self._expected: str | None = config.getoption("rpc_write_expected")
         self._run = Run.begin(config.getoption("rpc_seed"))
         self._saved_at = -math.inf
-        for name in PAGE_NAME, SUMMARY_NAME:  # They must not pass for this run's.
-            (self._folder / name).unlink(missing_ok=True)
+        save_unfinished(self._run, self._folder)
 
     def add(self, result: str) -> None:
         self._run.results.append(msgspec.json.decode(result, type=Result))

@@ -1,34 +1,33 @@
 """Running the scenarios of one pytest process."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import pytest
 from msgspec import structs
 
 from harness.checks.check import Evidence, Finding
-from harness.errors import Stuck, Unsupported, WrongUse, gist
+from harness.errors import Unsupported, WrongUse
 from harness.farm.farm import Farm
-from harness.kernels.library import good
+from harness.plugin.async_plugins import claim_test, claiming_fixture, is_repeated_by_anyio
+from harness.plugin.targets import ChosenTarget, TargetChooser
 from harness.report import vet_folder
 from harness.report.terminal import explain
 from harness.results import Result
 from harness.results.expectations import Expectations
 from harness.runner import SCENARIO_RAN, run_scenario
 from harness.runner.catalogue import catalogue_folder, count_scenarios
-from harness.runner.commands import AGAIN, anchored, pasteable
-from harness.runner.lookup import DEFAULT, find_target
-from harness.targets.interface import Target
+from harness.runner.commands import AGAIN, pasteable
+from harness.simulation.target import Simulation
 from harness.userfiles import vet_output
+from pytest_rpcharness import RESULT_ATTRIBUTE
 from rpcstack.tasks import ungrouped
-
-_FARM = pytest.StashKey[Farm]()
-_TITLE = pytest.StashKey[str]()
-_RESULT = pytest.StashKey[Result]()
 
 
 class Simulations(NamedTuple):
@@ -38,21 +37,33 @@ class Simulations(NamedTuple):
     report: Callable[[Result], None]  # Also passes or fails the test.
 
 
+@dataclass
+class _Scenario:
+    """A test that uses one of our fixtures, on one target."""
+
+    chosen: ChosenTarget
+    unjudged: Result  # It says which scenario this is.
+    farm: Farm | None = None
+    result: Result | None = None
+
+
+_SCENARIO = pytest.StashKey[_Scenario]()
+_SIMULATION = ChosenTarget(Simulation(), "sim")  # The parameter of `simulations`.
+
+
 class ScenarioRunner:
     """Gives each test its farm, runs it, and turns its result into a pass or a failure."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._seed: int = config.getoption("rpc_seed")
-        self._arguments: dict[str, str] = {}
-        self.targets: dict[str, Target] = {}
-        try:
-            for argument in dict.fromkeys(config.getoption("rpc_target") or DEFAULT):
-                target = find_target(argument)
-                name = target.description.name
-                if name in self.targets:
-                    raise WrongUse(f"two targets are named {name}; set name in {argument}")
-                self.targets[name], self._arguments[name] = target, argument
+        self._targets = TargetChooser(config)
+        with _as_usage_error():
+            if not any(
+                getattr(one, "__name__", "") == "pytest_trio.plugin"
+                for one in config.pluginmanager.get_plugins()
+            ):
+                raise WrongUse("scenarios need the plugin pytest-trio; load it with -p trio")
             expected, written = map(config.getoption, ("rpc_expected", "rpc_write_expected"))
             self._expectations = Expectations.read_all(map(Path, expected or ()))
             vet_folder(config.invocation_params.dir / config.getoption("rpc_report"))
@@ -60,150 +71,183 @@ class ScenarioRunner:
                 vet_output(Path(written), b"", "an expectations file")
                 if Path(written).exists():  # It is about to be updated.
                     Expectations.read(Path(written))
-        except WrongUse as error:
-            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(self)
 
     def try_targets(self) -> None:
-        """Start once each target whose programs are not this package's own."""
-        workers = self._config.getoption("numprocesses", None)
-        for name, target in self.targets.items():
-            if target.description.most_devices and workers not in (None, 0, 1):
-                raise pytest.UsageError(
-                    f"scenarios side by side would fight over the device(s) of {name}; run one at "
-                    "a time, with --jobs 1 or without -n"
-                )
-            if self._arguments[name] not in DEFAULT:
-                farm = Farm(target)
-                try:
-                    run_scenario(farm, partial(_try_a_good_kernel, farm), checks=())
-                except WrongUse as error:
-                    raise pytest.UsageError(str(error)) from None
+        """Those of the flag. Any other is tried before its first scenario."""
+        if self._config.getoption("rpc_target"):
+            with _as_usage_error():
+                for chosen in self._targets.default():
+                    if chosen.problem:
+                        raise WrongUse(chosen.problem)
 
-    def prepare(self, item: pytest.Item) -> None:
-        item.stash[_TITLE] = _title_of(item)  # pytest-trio will replace the function.
-        if inspect.iscoroutinefunction(getattr(item, "function", None)):
-            item.add_marker(pytest.mark.trio(run=partial(self._run, item)), append=False)
+    # Collecting
 
-    def new_farm(self, item: pytest.Item, target: str) -> Farm:
+    def parametrize(self, metafunc: pytest.Metafunc, fixture: str) -> None:
+        if fixture == "simulations":
+            metafunc.parametrize(fixture, [_SIMULATION], indirect=True, ids=[pytest.HIDDEN_PARAM])
+            return
+        with _as_usage_error():
+            targets = self._targets.of(metafunc.definition)
+        metafunc.parametrize(fixture, targets, indirect=True, ids=[one.name for one in targets])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            if isinstance(item, pytest.Function) and (chosen := _target_of(item)):
+                item.stash[_SCENARIO] = _Scenario(chosen, self._identify(item, chosen))
+                if inspect.iscoroutinefunction(item.function):
+                    claim_test(item, partial(self._run, item.stash[_SCENARIO]))
+        named = self._config.getoption("rpc_scenario") or ()
+        if unknown := set(named).difference(*map(_names_of, items)):
+            raise pytest.UsageError(f"no scenario matches {min(unknown)!r}; --list shows them all")
+        if unwanted := {item for item in items if not self._is_wanted(item)}:
+            self._config.hook.pytest_deselected(items=[one for one in items if one in unwanted])
+            items[:] = [item for item in items if item not in unwanted]
+
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        if (named := self._config.getoption("rpc_scenario")) and _names_of(item).isdisjoint(named):
+            return False
+        if not isinstance(item, pytest.Function) or not (chosen := _target_of(item)):
+            return True
+        if chosen is _SIMULATION:
+            with _as_usage_error():
+                return chosen.argument in [one.argument for one in self._targets.default()]
+        return not is_repeated_by_anyio(item)
+
+    def _identify(self, item: pytest.Function, chosen: ChosenTarget) -> Result:
+        """Its name leaves out its target, and its folder, which depends on where pytest runs."""
+        test = item.nodeid.partition("::")[2]
+        function, _, parameters = f"{item.path.name}::{test}".partition("[")
+        rest = f"-{parameters[:-1]}-".replace(f"-{chosen.name}-", "-", 1)[1:-1]
+        name = f"{function}[{rest}]" if rest else function
+        flags = [f"target={chosen.argument}", f"seed={self._seed}", f"report={AGAIN}"]
+        flags += ["long"] * self._config.getoption("rpc_long")
+        if is_shipped := item.path.resolve().parent == catalogue_folder().resolve():
+            command = pasteable("rpcharness", ["run", name, *(f"--{one}" for one in flags)])
+        else:
+            node = f"{item.path}::{test}"
+            command = pasteable("pytest", [node, *(f"--rpc-{one}" for one in flags)])
+        about = chosen.target.description
+        return Result(
+            name,
+            about.name,
+            about.is_simulated,
+            " ".join((inspect.getdoc(item.function) or "").split()),
+            command,
+            question=about.question,
+            driver=about.driver,
+            catalogue_size=count_scenarios() if is_shipped and chosen is not _SIMULATION else 0,
+        )
+
+    # Running
+
+    def new_farm(self, item: pytest.Function) -> Farm:
+        if not (scenario := item.stash.get(_SCENARIO, None)):
+            pytest.fail("the farm fixture must be an argument of the test", pytrace=False)
         if not item.get_closest_marker("trio"):
             pytest.fail("a test that takes the farm fixture must be `async def`", pytrace=False)
-        item.stash[_FARM] = Farm(self.targets[target], self._seed)
-        return item.stash[_FARM]
+        if self._is_marked_too_late(item, scenario.chosen):
+            pytest.fail("put rpc_target on the test, its class or its module", pytrace=False)
+        # The controller has tried those of the flag.
+        is_tried = self._config.getoption("rpc_target") and not item.get_closest_marker(
+            "rpc_target"
+        )
+        if not is_tried and scenario.chosen.problem:
+            pytest.fail(scenario.chosen.problem, pytrace=False)
+        scenario.farm = Farm(scenario.chosen.target, self._seed)
+        return scenario.farm
+
+    def _is_marked_too_late(self, item: pytest.Function, chosen: ChosenTarget) -> bool:
+        """On a parameter or by a hook, when its targets had been chosen."""
+        return chosen not in self._targets.of(item)
 
     def simulations(self, item: pytest.Item) -> Simulations:
-        def report(result: Result) -> None:
-            scenario, title, command = self._identify(item)
-            self._conclude(
-                item, structs.replace(result, scenario=scenario, title=title, command=command)
-            )
+        return Simulations(self._seed, partial(self._conclude, item.stash[_SCENARIO]))
 
-        return Simulations(self._seed, report)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        if _SCENARIO not in request.node.stash:
+            return (yield)
+        with claiming_fixture(fixturedef, request.node):
+            return (yield)
 
-    def collect(self, item: pytest.Item, report: pytest.TestReport) -> str | None:
-        """A scenario that never came to be judged is in the report too."""
-        target = _target_of(item)
-        if _RESULT in item.stash:
-            result = item.stash[_RESULT] if report.when == "call" else None
-        elif target and not report.passed and report.when != "teardown":
-            scenario, title, command = self._identify(item)
-            skipped, findings = None, []
-            if report.skipped:
-                reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "xfail"
-                skipped = reason.removeprefix("Skipped: ")
-            else:
-                evidence = [Evidence(0, "harness", report.longreprtext)]
-                summary = report.longreprtext.strip().rpartition("\n")[2]
-                findings = [Finding(SCENARIO_RAN, "inconclusive", summary, evidence)]
-            about = self.targets[target].description
-            result = Result(
-                scenario,
-                target,
-                about.is_simulated,
-                title,
-                command,
-                findings,
-                skipped,
-                question=about.question,
-                driver=about.driver,
-            )
-        else:
-            result = None
-        if result and target and _is_shipped(item):
-            result = structs.replace(result, catalogue_size=count_scenarios())
-        return msgspec.json.encode(result).decode() if result else None
-
-    def _run(self, item: pytest.Item, test: Callable[[], Awaitable[None]], **_: object) -> None:
-        async def scenario() -> None:
+    def _run(self, scenario: _Scenario, test: Callable[[], Awaitable[None]], **_: object) -> None:
+        async def act() -> None:
             try:
                 with ungrouped():
                     await test()
             except pytest.fail.Exception as failure:
                 raise AssertionError(str(failure)).with_traceback(failure.__traceback__) from None
 
-        farm = item.stash[_FARM]
+        assert scenario.farm
         try:
-            judged = run_scenario(farm, scenario)
+            judged = run_scenario(scenario.farm, act)
         except Unsupported as reason:
             pytest.skip(str(reason))
         except WrongUse as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        self._conclude(item, judged.result(farm, *self._identify(item)))
+        self._conclude(scenario, judged.result(scenario.farm, "", "", ""))
 
-    def _conclude(self, item: pytest.Item, result: Result) -> None:
-        result = item.stash[_RESULT] = self._expectations.apply(result)
+    def _conclude(self, scenario: _Scenario, result: Result) -> None:
+        identity = "scenario", "title", "command", "catalogue_size"
+        result = structs.replace(
+            result, **{one: getattr(scenario.unjudged, one) for one in identity}
+        )
+        result = scenario.result = self._expectations.apply(result)
         if not result.is_as_expected:
             pytest.fail(explain(result), pytrace=False)
         if result.violations:
             pytest.xfail(", ".join(finding.check for finding in result.violations))
 
-    def _identify(self, item: pytest.Item) -> tuple[str, str, str]:
-        """Its name without the target, its title, and the command that runs it again."""
-        target = _target_of(item) or "sim"
-        name, argument = scenario_name(item), anchored(self._arguments[target])
-        is_long = self._config.getoption("rpc_long")
-        if _is_shipped(item):
-            flags = f"--target={argument}", f"--seed={self._seed}", f"--report={AGAIN}"
-            command = pasteable("rpcharness", ["run", name, *flags, *["--long"] * is_long])
-        else:
-            node = f"{item.path}::{item.nodeid.partition('::')[2]}"
-            flags = f"--rpc-target={argument}", f"--rpc-seed={self._seed}", f"--rpc-report={AGAIN}"
-            command = pasteable("pytest", [node, *flags, *["--rpc-long"] * is_long])
-        return name, item.stash.get(_TITLE, _title_of(item)), command
+    # Reporting
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        scenario = item.stash.get(_SCENARIO, None)
+        if scenario and not self._config.getoption("setuponly"):
+            scenario.result, text = _agree_with(report, scenario), ""
+            if report.when == "teardown":
+                text = msgspec.json.encode(scenario.result or scenario.unjudged).decode()
+                scenario.farm = scenario.result = None
+            setattr(report, RESULT_ATTRIBUTE, text)
+        return report
 
 
-def scenario_name(item: pytest.Item) -> str:
-    """Without its target, or its folder, which depends on where pytest runs."""
-    test = item.nodeid.partition("::")[2]
-    function, _, parameters = f"{item.path.name}::{test}".partition("[")
-    rest = f"-{parameters[:-1]}-".replace(f"-{_target_of(item) or 'sim'}-", "-", 1)[1:-1]
-    return f"{function}[{rest}]" if rest else function
+def _agree_with(report: pytest.TestReport, scenario: _Scenario) -> Result | None:
+    """A test that was skipped, or that failed outside its checks, is in the report as such."""
+    result = scenario.result
+    if report.skipped and not result:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "xfail"
+        return structs.replace(scenario.unjudged, skipped=reason.removeprefix("Skipped: "))
+    if report.failed and (not result or result.is_as_expected):
+        summary = report.longreprtext.strip().rpartition("\n")[2]
+        evidence = [Evidence(0, "harness", report.longreprtext)]
+        result = result or scenario.unjudged
+        doubt = Finding(SCENARIO_RAN, "inconclusive", summary, evidence)
+        return structs.replace(result, findings=[*result.findings, doubt], skipped=None)
+    return result
 
 
-def _is_shipped(item: pytest.Item) -> bool:
-    return item.path.resolve().parent == catalogue_folder().resolve()
-
-
-async def _try_a_good_kernel(farm: Farm) -> None:
-    """If even this fails, the set-up is at fault, and no scenario would say anything true."""
-    device, name = await farm.add_device(), farm.target.name
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
     try:
-        ended = await farm.attempt(good)
-    except Stuck:
-        raise WrongUse(
-            f"the server of {name} registers, but gives no session at {device.address}; check "
-            "that it listens there, and any forward on the way"
-        ) from None
-    if ended.outcome != "ok":
-        raise WrongUse(
-            f"the server of {name} cannot run a good kernel; check kernels and compiler in its "
-            f"target file, and that its work folder is not mounted noexec ({gist(ended.message)})"
-        )
+        yield
+    except WrongUse as error:
+        raise pytest.UsageError(str(error)) from None
 
 
-def _title_of(item: pytest.Item) -> str:
-    return " ".join((inspect.getdoc(getattr(item, "function", None)) or "").split())
+def _target_of(item: pytest.Function) -> ChosenTarget | None:
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return next((one for one in parameters if isinstance(one, ChosenTarget)), None)
 
 
-def _target_of(item: pytest.Item) -> str | None:
-    callspec = getattr(item, "callspec", None)
-    return callspec.params.get("farm") if callspec else None
+def _names_of(item: pytest.Item) -> set[str]:
+    """As a list and a failure's heading show it, and without its target."""
+    scenario = item.stash.get(_SCENARIO, None)
+    return {item.nodeid, item.name, scenario.unjudged.scenario if scenario else item.name}

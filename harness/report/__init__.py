@@ -25,6 +25,13 @@ def vet_folder(folder: Path) -> None:
         vet_output(folder / name, signature, "a report")
 
 
+def save_unfinished(run: Run, folder: Path) -> None:
+    """If this run is killed, an earlier one must not pass for it."""
+    run.save(folder)
+    for name in PAGE_NAME, SUMMARY_NAME:
+        (folder / name).unlink(missing_ok=True)
+
+
 def publish(run: Run, folder: Path) -> str:
     """Save a run with its reports, and return what to tell the user."""
     run.save(folder)

@@ -29,6 +29,8 @@ def count_scenarios() -> int:
 
 
 def isolating_arguments() -> list[str]:
-    """For pytest, so that no configuration, conftest or cache of the user's folder applies."""
+    """For pytest, so that no configuration, conftest, cache or plugin of the user's applies."""
     alone = ["-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"]
-    return [*alone, f"--rootdir={catalogue_folder()}", "--import-mode=importlib"]
+    plugins = ["--disable-plugin-autoload", "-p", "rpcharness", "-p", "trio", "-p", "xdist"]
+    plugins += ["-p", "no:unraisableexception"]  # Its hunt for garbage is a tenth of a short run.
+    return [*alone, *plugins, f"--rootdir={catalogue_folder()}", "--import-mode=importlib"]

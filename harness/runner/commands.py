@@ -7,14 +7,15 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-_MODULES = {"rpcharness": "harness", "pytest": "pytest"}
+# With -P, since the folder may have a `harness` of its own.
+_AS_MODULES = {"rpcharness": ("-P", "-m", "harness"), "pytest": ("-m", "pytest")}
 # Not the usual folder, whose report the reader may have open.
 AGAIN = "reports-again"
 
 
 def pasteable(program: str, arguments: Iterable[str]) -> str:
     """A program that is not on PATH, as in a venv that make uses, is named through its Python."""
-    start = [program] if shutil.which(program) else [sys.executable, "-m", _MODULES[program]]
+    start = [program] if shutil.which(program) else [sys.executable, *_AS_MODULES[program]]
     return shlex.join([*start, *arguments])
 
 

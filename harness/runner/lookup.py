@@ -7,6 +7,7 @@ from harness.drivers.blocking import caller
 from harness.drivers.blocking.loading import DriverChoice
 from harness.errors import WrongUse
 from harness.history.description import OVERNIGHT, TVM
+from harness.simulation.repeatable import vet_trio
 from harness.simulation.target import SIMULATIONS, Simulation
 from harness.targets.file import TargetFile
 from harness.targets.interface import Target
@@ -20,14 +21,23 @@ _FOLDER = Path(harness.targets.__file__).with_name("builtin")
 BUILT_IN = dict(sorted((path.stem, path) for path in _FOLDER.glob("*.toml")))
 
 
-def find_target(name: str) -> Target:
+def locate_target(name: str, folder: Path) -> str:
+    """A name for it that holds in any folder."""
+    if name in SIMULATIONS or name in BUILT_IN:
+        return name
+    path = folder / name
+    return str(path.parent.resolve() / path.name)  # If it is a link, its own name is the target's.
+
+
+def find_target(name: str, folder: Path = Path()) -> Target:
     if name in SIMULATIONS:
+        vet_trio()  # Once, and not in each scenario.
         return Simulation(name)
     if name in BUILT_IN:
         return _from_file(BUILT_IN[name], Path.cwd(), f"target {name}")
-    path = Path(name)
+    path = folder / name
     if not path.exists() and path.suffix != ".toml":
-        if Path(f"{name}.toml").exists():
+        if Path(f"{path}.toml").exists():
             raise WrongUse(f"there is no target {name!r}: for the file, write {name}.toml")
         names = ", ".join([*SIMULATIONS, *BUILT_IN])
         raise WrongUse(f"there is no target {name!r}: use {names} or a file")

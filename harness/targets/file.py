@@ -32,7 +32,7 @@ _TVM_PLACEHOLDERS = ("key", "tracker", "tracker_host", "tracker_port", "policy")
 _SYSTEM_PLACEHOLDERS = ("host", "port", "port_end", "home", "limit")
 _ONLY_FOR_TVM = ("tracker", "compiler", "policies", "capabilities")
 _OUR_TRACKER = (
-    *("{python}", "-m", "rpcstack", "tracker", "--log-json"),
+    *("{python}", "-P", "-m", "rpcstack", "tracker", "--log-json"),
     *("--host={host}", "--port={port}", "--port-end={port_end}"),
 )
 

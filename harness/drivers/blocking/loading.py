@@ -85,7 +85,9 @@ class DriverChoice(NamedTuple):
 
     def _import(self) -> type[Driver]:
         if self.name not in BUILT_IN:
-            sys.path.insert(0, os.getcwd())
+            # A worker that is spawned inherits the path, and must still find our package.
+            hides_us = Path("harness").exists() or Path("harness.py").exists()
+            sys.path.insert(len(sys.path) if hides_us else 0, os.getcwd())
         try:
             found = pkgutil.resolve_name(BUILT_IN.get(self.name, self.name))
         except Exception as error:

@@ -13,7 +13,7 @@ from celery import Celery, exceptions
 from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver
 from harness.drivers.errors import JobFailed, JobLost, TimedOut, WorkerEnded
-from harness.drivers.systems import Count, Retries, read_remarks
+from harness.drivers.systems import Count, Retries, python_module, read_remarks
 from harness.history.description import Seconds
 from harness.history.remarks import Race
 from harness.targets.commands import literal
@@ -65,7 +65,7 @@ class CeleryDriver(Driver):
         config = {"worker_concurrency": settings.concurrency, "task_acks_late": settings.acks_late}
         return System(
             server=(
-                *("{python}", "-P", "-m", "celery", f"--app={__name__}", "worker"),
+                *(*python_module("celery"), f"--app={__name__}", "worker"),
                 *map(literal, (f"--pool={settings.pool}", *settings.arguments)),
             ),
             broker=("redis-server", "--bind", "{host}", "--port", "{port}", "--dir", "{home}"),

@@ -13,7 +13,7 @@ import gunicorn  # noqa: F401  So that its absence is found before anything star
 from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver
 from harness.drivers.errors import JobFailed, JobLost, TimedOut
-from harness.drivers.systems import Count, read_remarks
+from harness.drivers.systems import Count, python_module, read_remarks
 from harness.targets.commands import literal
 from harness.targets.system import System
 
@@ -49,7 +49,7 @@ class GunicornDriver(Driver):
         flags = [f"--{name}={value}" for name, value in stated.items() if value]
         return System(
             server=(
-                *("{python}", "-P", "-m", "gunicorn", *map(literal, (*flags, *settings.arguments))),
+                *(*python_module("gunicorn"), *map(literal, (*flags, *settings.arguments))),
                 *("--bind={host}:{port}", "--timeout={limit}", f"{__name__}:app"),
             ),
             has_one_limit=True,

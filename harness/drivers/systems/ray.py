@@ -1,7 +1,9 @@
 """A local Ray cluster. Its limit is `ray.get(timeout)`, and then `ray.cancel(force=True)`."""
 
+import os
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import ray
@@ -66,6 +68,7 @@ class RayDriver(Driver):
         self._task = ray.remote(max_retries=settings.retries, max_calls=settings.max_calls)(
             _run_job
         )
+        os.chdir(Path.home())  # Its workers import from this folder first, so it must be ours.
         ray.init(f"{setup.host}:{setup.port}")
 
     def run(self, job: KernelCall, limit_s: float) -> str:

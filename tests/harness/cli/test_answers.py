@@ -4,15 +4,18 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
 
 from harness.checks.check import Finding
+from harness.report import publish
 from harness.report.coverage import CORE, measure_coverage
-from harness.results import Result
+from harness.results import Result, Run
 from harness.results.expectations import Expectations, update_expectations
-from tests.daemons import command
+from tests.daemons import command, until
 from tests.harness.drivers.runs import only_line
 
 THE_CORE = " or ".join(
@@ -137,6 +140,57 @@ def test_only_a_regression_fails_when_asked(run, tmp_path):
     assert status("broken.json", "--baseline=broken.json", "--fail-on-regression") == 0
     assert status("broken.json", "--baseline=sound", "--fail-on-regression") == 1
     assert status("broken.json", "--fail-on-regression") == 2
+
+    results["results"] = [one | {"skipped": "no wings"} for one in results["results"]]
+    (tmp_path / "skipped.json").write_text(json.dumps(results))
+    assert status("skipped.json", "--baseline=skipped.json", "--fail-on-regression") == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run", "--target=rpcstack", "--jobs=1"],
+        ["explore", "--jobs=1", "--schedules=100000"],
+        ["soak", "--hours=1000"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_killed_run_passes_no_gate_nor_does_the_one_before_it(tmp_path, arguments):
+    sound = Run.begin(seed=0)
+    sound.results, sound.finished = [result("a")], True
+    for name in "before", "reports":
+        publish(sound, tmp_path / name)
+    gate = "rpcharness", "report", "reports", "--baseline=before", "--fail-on-regression"
+    assert command(*gate, cwd=tmp_path).returncode == 0
+
+    with subprocess.Popen([sys.executable, "-m", "harness", *arguments], cwd=tmp_path) as process:
+        try:
+            until(lambda: not (tmp_path / "reports/index.html").exists())
+        finally:
+            process.kill()
+    ran = command(*gate, cwd=tmp_path)
+
+    assert (ran.returncode, "did not finish" in ran.stdout) == (1, True)
+    assert "Nothing regressed" not in ran.stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["run", "--list"], ["run", "absent"], ["explore", "--fault=a:B"], ["soak", "--policy=a:B"]],
+    ids=" ".join,
+)
+def test_a_run_that_never_begins_loses_no_report(tmp_path, arguments):
+    publish(Run.begin(seed=77), tmp_path / "reports")
+    command("rpcharness", *arguments, cwd=tmp_path)
+    assert Run.read(tmp_path / "reports/results.json").seed == 77
+    assert (tmp_path / "reports/index.html").exists()
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_misspelt_scenario_beside_a_sound_one_is_refused(tmp_path, jobs):
+    names = "test_a_good_kernel[sim]", "test_a_god_kernel[sim]"
+    ran = command("rpcharness", "run", "--target=sim", f"--jobs={jobs}", *names, cwd=tmp_path)
+    assert "no scenario matches 'test_a_god_kernel[sim]'" in only_line(ran)
 
 
 COMMENTED = """# Ours, for the lab.

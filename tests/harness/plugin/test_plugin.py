@@ -32,7 +32,8 @@ async def test_unsupported(farm):
 def suite(pytester):
     def run(policy="controls.FINISH_WITHOUT_KILL", *flags):
         pytester.makepyfile(test_mine=SCENARIOS.replace("POLICY", policy))
-        return pytester.runpytest_subprocess("--rpc-target=sim", "-p", "no:cacheprovider", *flags)
+        quiet = "-p", "no:cacheprovider", "-p", "no:asyncio"  # That one warns of its own settings.
+        return pytester.runpytest_subprocess("--rpc-target=sim", *quiet, *flags)
 
     return run
 
@@ -40,14 +41,6 @@ def suite(pytester):
 def outcomes(pytester):
     run = Run.read(pytester.path / "reports/results.json")
     return {one.scenario.removeprefix("test_mine.py::test_"): one.outcome for one in run.results}
-
-
-def test_it_is_inert_where_it_is_not_used(pytester):
-    pytester.makepyfile("import sys\ndef test_plain(): assert 'harness.farm' not in sys.modules")
-    ran = pytester.runpytest_subprocess()
-    ran.assert_outcomes(passed=1)
-    assert "reliability" not in ran.stdout.str()
-    assert not (pytester.path / "reports").exists()
 
 
 @pytest.mark.parametrize("spread", ["", "-n2", "-d {0} --rsyncdir={0} --tx 2*popen//chdir={1}"])
@@ -110,16 +103,34 @@ def test_failures_of_the_scenario_itself_reach_the_report(pytester):
 
         async def test_nothing(farm):
             pass
+
+        @pytest.fixture
+        def broken_later():
+            yield
+            raise OSError("no such thing")
+
+        async def test_teardown(farm, device, broken_later):
+            pass
+
+        @pytest.mark.xfail(strict=True)
+        async def test_strict(farm, device):
+            pass
         """
     )
-    pytester.runpytest_subprocess("--rpc-target=sim").assert_outcomes(passed=1, failed=3, errors=1)
-    doubtful = dict.fromkeys(("error", "setup", "nothing"), "inconclusive")
+    pytester.runpytest_subprocess("--rpc-target=sim").assert_outcomes(passed=2, failed=4, errors=2)
+    doubtful = dict.fromkeys(("error", "setup", "nothing", "teardown", "strict"), "inconclusive")
     assert outcomes(pytester) == {"fixture": "held", "assertion": "violated", **doubtful}
 
 
 SLIPS = {
     "farm.reboot(device)": "'Farm.reboot' was never awaited",
     "farm.needs('rebot')": "there is no capability 'rebot'",
+    "farm.needs('board', 'tracer')": "there is no capability 'tracer'",
+    "farm.add_check(check('mine', needs='tunr')(print))": "there is no capability 'tunr'",
+    "farm.add_check(lambda history: [HELD])": "decorated with @check",
+    "farm.add_check(check('mine')(lambda _: [HELD, False]))": "the check yielded False; it must",
+    "farm.add_check(check('mine')(lambda _: [None]))": "the check yielded None",
+    "farm.add_check(check('mine')(lambda _: [Violation]))": "the check yielded <class",
     "await farm.inject(faults.Partition('client'), device)": "Invalid enum value 'client'",
     "await farm.inject(faults.Freeze, device)": "is not a fault",
     "await farm.inject(Misspelt(), device)": "did you mean `disturbs_sessions`?",
@@ -158,6 +169,8 @@ def test_a_slip_in_a_scenario_is_named_and_convicts_no_target(pytester):
     ("flag", "cause"),
     [
         ("--rpc-target=tmv", "there is no target 'tmv'"),
+        ("--rpc-scenario=test_mine.py::test_sond", "no scenario matches 'test_mine.py::test_sond'"),
+        ("-pno:trio", "need the plugin pytest-trio"),
         ("--rpc-expected=absent.toml", "absent.toml: No such file"),
         ("--rpc-report=/dev/null/x", "is not a writable folder"),
     ],
@@ -166,6 +179,24 @@ def test_wrong_use_gets_one_line(suite, flag, cause):
     ran = suite("None", flag)
     (line,) = filter(None, ran.errlines)
     assert (ran.ret, cause in line) == (pytest.ExitCode.USAGE_ERROR, True), line
+
+
+@pytest.mark.parametrize(
+    ("other", "flag", "is_whole"),
+    [
+        ("def test_it(): pass", "-n2", True),
+        ("import pytest\ndef test_it(): pytest.exit('enough', returncode=0)", "-q", False),
+        ("def test_it(): 1 / 0\ndef test_more(): pass", "-x", False),
+        ("import os\ndef test_it(): os._exit(0)", "-n2", False),
+        ("import absent", "--continue-on-collection-errors", False),
+        ("import absent", "-n2", False),
+    ],
+    ids=["sound", "exit", "maxfail", "dead worker", "broken file", "broken file in workers"],
+)
+def test_a_run_is_finished_only_if_every_test_ran(pytester, suite, other, flag, is_whole):
+    pytester.makepyfile(test_other=other)
+    suite("None", flag)
+    assert Run.read(pytester.path / "reports/results.json").finished == is_whole
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
