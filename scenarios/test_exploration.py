@@ -27,5 +27,7 @@ def test_a_small_exploration_behind_gateways(simulations):
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
 def test_a_schedule_that_once_broke_the_stack(simulations, path):
     plan = Plan.read(path)
-    result, _ = run_plan(plan, Simulation(plan.target))
+    result, hits = run_plan(plan, Simulation(plan.target))
     simulations.report(result)
+
+    assert all(hits[type(one.fault).__name__] for one in plan.strikes), "a fault no longer fires"

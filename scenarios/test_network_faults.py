@@ -30,7 +30,7 @@ async def test_a_partition_from_the_tracker(farm, way):
 
 @each_way
 async def test_a_partition_from_the_clients(farm, way):
-    """It outlasts the session. The trial is tried again, and its candidate is not blamed."""
+    """It outlasts the session. A trial whose reply is lost is tried again, and is not blamed."""
     farm.needs("links")
     device = await farm.add_device()
     limits = farm.limits
@@ -41,6 +41,7 @@ async def test_a_partition_from_the_clients(farm, way):
     await run.wait()
 
     assert run.outcomes == ["ok", "ok"]
+    assert way == "to device" or run.trials[0].tries > 1
 
 
 async def test_the_watchdog_needs_no_network(farm):

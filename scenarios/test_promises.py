@@ -56,7 +56,10 @@ async def test_a_waiting_client_gets_a_device_as_soon_as_it_speaks_again(farm):
         await farm.expect_queue(total=0)
         run = await farm.start_tuning([good])
         await farm.expect_queue(pending=1)
+    thawed_at, limits = farm.now, farm.limits
     await run.wait()
+
+    assert device.sessions[0].began_at < thawed_at + limits.heartbeat_s + limits.slack_s
 
 
 async def test_a_busy_device_keeps_its_heartbeat(farm):

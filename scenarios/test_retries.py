@@ -46,6 +46,7 @@ async def test_different_faults_meet_one_trial(farm, troubles, outcome):
     await run.wait()
 
     assert run.outcomes == ["ok", outcome]
+    assert run.trials[1].tries == len(troubles.split()) + (outcome == "ok")
 
 
 async def test_losses_do_not_save_a_bad_candidate(farm):

@@ -146,13 +146,14 @@ async def test_candidates_that_time_out_on_slow_devices_are_not_blamed(farm):
     farm.needs("tuner")
     first, second, _ = [await farm.add_device() for _ in range(3)]
     limit_s = 2 * farm.limits.session_s
-    workload = [brief(farm)] * 6 + [timed(limit_s / 4)] * 3
+    workload = [brief(farm)] * 3 + [timed(limit_s / 4)] * 3
     run = await farm.start_tuning(workload, limit_s=limit_s, shape=Shape(measurers=3, window=3))
     await run.wait(trials=3)
     async with farm.during(faults.Slow(5), first), farm.during(faults.Slow(5), second):
         await run.wait()
 
-    assert run.outcomes == ["ok"] * 9
+    assert run.outcomes == ["ok"] * 6
+    await farm.until(events.JobEnded, lambda ended: ended.outcome == "timeout", within_s=limit_s)
 
 
 async def test_the_whole_farm_slows_down(farm):

@@ -1,7 +1,8 @@
 """The tracker goes away, and comes back empty."""
 
-from harness.api import UNLIMITED, faults
+from harness.api import UNLIMITED, events, faults
 from harness.kernels.library import good, slow
+from rpcstack.events import Disconnected
 
 
 async def test_the_tracker_restarts(farm):
@@ -20,8 +21,18 @@ async def test_the_tracker_restarts(farm):
 
 
 async def test_the_tracker_starts_after_the_server(farm):
-    async with farm.during(faults.TrackerDown()):
-        device = await farm.add_device(wait=False)
+    logs = "launcher" in farm.target.capabilities  # Or else its first try cannot be seen.
+    outage = await farm.inject(
+        faults.TrackerDown(), for_s=None if logs else farm.limits.reconnect_s
+    )
+    device = await farm.add_device(wait=False)
+    if logs:
+        await farm.until(
+            events.Logged,
+            lambda line: line.source == device.name and isinstance(line.entry, Disconnected),
+            within_s=farm.limits.start_s,
+        )
+    await (outage.heal() if logs else outage.wait())
     await farm.expect_registration(device, within_s=farm.limits.start_s)
 
 
