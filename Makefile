@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Scenarios mostly wait, so three can share a core.
+# Scenarios and tests mostly wait, so three can share a core.
 JOBS ?= $(shell n=$$((3 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
+# The markers of the tests that `make test` leaves out.
+HEAVY := tvm or systems or boards or browser or docs or slow
 # Scenarios start hundreds of daemons, and each would compile the stack anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: scenarios floors test lint mutants bench matrix
+.PHONY: scenarios floors test test-all test-rest lint mutants bench matrix
 
 scenarios: .venv/.plain
 	$(BIN)/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
@@ -17,9 +19,15 @@ floors:
 	.venv-floors/bin/pip install --quiet --disable-pip-version-check -c .venv-floors/pins --editable .
 	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-report=reports/floors
 
-test: .venv/.all
-	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
-	$(BIN)/pytest tests/ -n 3 --dist worksteal
+test: .venv/.dev
+	$(BIN)/pytest tests/ -n $(JOBS) --dist worksteal -m "not ($(HEAVY))"
+
+# MARKS chooses among them, as in: make test-all MARKS="tvm or docs"
+test-all: .venv/.all
+	$(BIN)/pytest tests/ -n $(JOBS) --dist worksteal -m "$(MARKS)"
+
+test-rest: MARKS = $(HEAVY)
+test-rest: test-all
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -49,7 +57,7 @@ $(BIN)/pip:
 .venv/.plain: EXTRAS :=
 .venv/.dev: EXTRAS := [dev]
 .venv/.tvm: EXTRAS := [dev,tvm]
-.venv/.all: EXTRAS := [dev,tvm,grpc,gunicorn,celery,ray]
+.venv/.all: EXTRAS := [dev,tvm,grpc,gunicorn,celery,ray,neighbours]
 .venv/.plain .venv/.dev .venv/.tvm .venv/.all: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS)'
 	touch $@

@@ -39,9 +39,12 @@ def is_alive(process):
 
 
 def command(name, *arguments, **options):
+    """Like an installed script, it does not put its folder first on the path."""
     module = {"rpcharness": "harness"}.get(name, name)
-    arguments = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.run(arguments, capture_output=True, text=True, timeout=900, **options)
+    arguments = [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    ran = subprocess.run(arguments, capture_output=True, text=True, timeout=900, **options)
+    assert "Traceback (most" not in ran.stderr, ran.stderr  # A crash exits with 1, like a verdict.
+    return ran
 
 
 def summary(address):

@@ -10,7 +10,7 @@ import click
 import pytest
 from msgspec import structs
 
-from harness import plugin
+import pytest_rpcharness
 from harness.checks import STANDARD
 from harness.cli import rpcharness
 from harness.history.description import Limits
@@ -20,24 +20,76 @@ from rpcstack.gateway.devices import Device
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# A comment above a block names the file that it is, or says to run it, and with what status.
-BLOCK = re.compile(r"<!-- (file|run)(?:: (\S+))? -->\n```\w+\n(.*?)```", re.DOTALL)
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+# A comment above a block names the file that it is, or says to run it, and with what status. The
+# next block after one that is run shows what it prints.
+BLOCK = re.compile(
+    r"<!-- (file|run)(?:: (\S+))? -->\n```\w+\n((?:(?!```).)*)```\n"
+    r"(?:(?:(?!```|<!--).)*```text\n(.*?)```)?",
+    re.DOTALL,
 )
+EXAMPLES = {page.name: found for page in PAGES if (found := BLOCK.findall(page.read_text()))}
+NEXT_BLOCK = "~~~~"
+# Times, pids and the like differ in each run. How many scenarios had which outcome does not.
+FREE_NUMBER = r"\b\d(?:[.,]?\d)*\b(?!(?:[.,]?\d)* (?:held|violated|skipped|inconclusive|of|ok)\b)"
+FREE_TEXT = r" ?\.\.\.|/home/you|(?<=replay-)\w+"
+
+
+def missing_line(shown, printed):
+    """The first line shown that was not printed in its turn. `...` stands for anything."""
+
+    def lines_of(text):
+        return (re.sub(FREE_NUMBER, "N", " ".join(line.split())) for line in text.splitlines())
+
+    rest = lines_of(printed)
+    for line in lines_of(shown):
+        pattern = ".*".join(map(re.escape, re.split(FREE_TEXT, line)))
+        if line not in ("", "...") and not any(re.fullmatch(pattern, one) for one in rest):
+            return line
+    return None
+
+
+@pytest.mark.docs
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples(page, tmp_path):
-    script = ["trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT", "trap 'exit 1' TERM"]
-    for kind, detail, text in BLOCK.findall(page.read_text()):
+    script, outputs = ["trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT", "trap 'exit 1' TERM"], []
+    for kind, detail, text, shown in EXAMPLES[page]:
         if kind == "file":
             (tmp_path / detail).write_text(text)
         else:
             script += [f"{line}\n[ $? = {detail or 0} ] || exit 1" for line in text.splitlines()]
+            script.append(f"echo {NEXT_BLOCK}")
+            outputs.append(shown)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     arguments = ["timeout", "600", "bash", "-c", "\n".join(script)]
     ran = subprocess.run(arguments, cwd=tmp_path, env=env, capture_output=True, text=True)
+
     assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "Traceback" not in ran.stdout + ran.stderr
+    for shown, printed in zip(outputs, ran.stdout.split(NEXT_BLOCK)[:-1], strict=True):
+        assert missing_line(shown, printed) is None, printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_example_is_found_and_shows_what_it_prints(page):
+    blocks = EXAMPLES.get(page.name, [])
+    assert len(blocks) == len(re.findall("<!--", page.read_text()))
+    assert [
+        text for kind, _, text, shown in blocks if kind == "run" and not shown.strip(".\n")
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("printed", "missing"),
+    [
+        ("noise\nat 12.5 s, board-1: pid 7 lives on\n  sim: 1 held", None),
+        ("at 12.5 s, board-1: pid 7\nsim: 2 held", "sim: 1 held"),
+        ("at 12.5 s, board-1: pid 7\nsim: 1 held, 1 violated", "sim: 1 held"),
+        ("sim: 1 held\nat 12.5 s, board-1: pid 7", "sim: 1 held"),
+        ("Traceback (most recent call last):", "at N s, board-N: pid N ..."),
+    ],
+)
+def test_what_counts_as_the_same_output(printed, missing):
+    assert missing_line("at 3.82 s, board-1: pid 25846 ...\n...\nsim: 1 held", printed) == missing
 
 
 def as_anchor(heading):
@@ -73,7 +125,7 @@ def test_each_flag_has_help_and_is_in_a_table(group):
 
 
 def test_each_flag_of_the_plugin_is_in_a_table():
-    flags = re.findall(r'"(--rpc-[a-z-]+)"', Path(plugin.__file__).read_text())
+    flags = re.findall(r'"(--rpc-[a-z-]+)"', Path(pytest_rpcharness.__file__).read_text())
     assert flags
     assert set(flags) <= in_tables("commands.md", columns=2)
 

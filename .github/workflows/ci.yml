@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13", "3.14"]
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -25,7 +25,7 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
       - run: sudo apt-get update && sudo apt-get install -y redis-server openssh-server mksh toybox busybox prometheus
       - run: make lint
-      - run: make test
+      - run: make test-all
         env:
           TESTS_MAY_NOT_SKIP: "1"
 
@@ -59,12 +59,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13", "3.14"]
         target: [rpcstack, sim, sim-gateway]
         include:
           - { python: "3.12", target: tvm }
           - { python: "3.13", target: rpcstack-tvm }
           - { python: "3.11", target: gateway-tvm }
+          - { python: "3.14", target: process-pool }
           - { python: "3.11", target: grpc }
           - { python: "3.12", target: gunicorn }
           - { python: "3.13", target: gunicorn-threads }

@@ -24,6 +24,8 @@ from tests.gateways import (
     write_devices,
 )
 
+pytestmark = pytest.mark.boards
+
 each_way = pytest.mark.parametrize("way", WAYS)
 
 

@@ -10,6 +10,8 @@ from tests.daemons import until
 from tests.gateways import STOCK_SERVER
 from tests.harness.drivers.runs import only_line, run, troubles
 
+pytestmark = pytest.mark.boards
+
 SCENARIOS = "(test_kernel[ and (ignores or raises) and kill-worker) or reboot_in_mid_trial"
 
 

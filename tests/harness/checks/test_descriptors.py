@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness.drivers.runs import run, troubles
 
+pytestmark = pytest.mark.slow
+
 SERVER = """
 import os
 from rpcstack.cli import main

@@ -25,6 +25,7 @@ def check(tmp_path):
     return run
 
 
+@pytest.mark.tvm
 def test_each_device_of_a_mixed_farm_gets_each_kernel(daemons, check, tmp_path):
     hub = daemons.tracker()
     servers = [daemons.server(hub, runtime=runtime) for runtime in ("python", "tvm")]
@@ -40,6 +41,7 @@ def test_each_device_of_a_mixed_farm_gets_each_kernel(daemons, check, tmp_path):
     assert not list((tmp_path / "beats").iterdir())
 
 
+@pytest.mark.tvm
 def test_a_stock_farm_is_not(daemons, check):
     hub = daemons.tracker(stock=True)
     server = daemons.server(hub, stock=True)
@@ -76,6 +78,7 @@ def test_wrong_use(daemons, check):
         assert (ran.returncode, cause in line) == (2, True), line
 
 
+@pytest.mark.tvm
 def test_harmless_needs_no_consent_and_hurts_nothing(daemons, check):
     hub = daemons.tracker()
     servers = [daemons.server(hub), daemons.server(hub, runtime="tvm")]
@@ -88,7 +91,10 @@ def test_harmless_needs_no_consent_and_hurts_nothing(daemons, check):
 
 
 @pytest.mark.parametrize("state", ["free", "busy"])
-@pytest.mark.parametrize("stock", [False, True], ids=["ours", "stock"])
+@pytest.mark.parametrize(
+    "stock", [False, pytest.param(True, marks=pytest.mark.tvm)], ids=["ours", "stock"]
+)
+@pytest.mark.slow
 def test_a_device_that_is_listed_and_never_serves_is_named(daemons, check, tmp_path, stock, state):
     hub = daemons.tracker(stock=stock)
     wedged = daemons.server(hub, stock=stock)
@@ -121,6 +127,7 @@ def test_an_old_server_serves_but_lacks_what_metaschedule_needs(daemons, check):
     assert "for want of tvm.contrib.random.random_fill" in ran.stdout
 
 
+@pytest.mark.tvm
 def test_a_runtime_without_random_fill_for_measure(daemons, check):
     """Stock TVM's server, as it is on a board."""
     hub = daemons.tracker()
@@ -132,6 +139,7 @@ def test_a_runtime_without_random_fill_for_measure(daemons, check):
 
 
 @pytest.mark.parametrize("stock", [False, True], ids=["ours", "stock"])
+@pytest.mark.tvm
 def test_a_device_that_cannot_link_fails_unless_libraries_come_linked(daemons, check, stock):
     hub = daemons.tracker()
     daemons.server(hub, runtime="tvm", stock=stock, env={"CXX": "false"})
@@ -142,6 +150,7 @@ def test_a_device_that_cannot_link_fails_unless_libraries_come_linked(daemons, c
     assert check(hub.address, "--harmless", "--prelinked").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_newcomer_on_the_same_host_stands_in_for_nobody(daemons):
     hub = daemons.tracker()
     lost, other = daemons.server(hub), daemons.server(hub)

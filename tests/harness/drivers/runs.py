@@ -1,7 +1,16 @@
 """Running the catalogue on a target, and reading what it found."""
 
 from harness.results import Run
-from tests.daemons import command
+from tests.daemons import command, need_namespaces, need_programs
+
+NOT_ROOT = ("unshare", "--user", "--map-user=1000", "--map-group=1000")
+
+
+def need(target):
+    if target.startswith("celery"):
+        need_programs("redis-server")
+    if target == "ray":
+        need_namespaces(*NOT_ROOT, "unshare", "--user", "--net", "true")
 
 
 def run(folder, target, keywords="", *flags, **options):

@@ -10,6 +10,7 @@ from harness import faults
 from harness.drivers.capture import Capture
 from harness.errors import WrongUse
 from harness.explore.menu import make_menu
+from harness.results import Run
 from harness.runner.lookup import find_target
 from tests.daemons import command, need_namespaces, until
 from tests.harness.drivers.runs import only_line, run, troubles
@@ -23,6 +24,7 @@ def write(folder, words=KILL, rest=""):
     return "t.toml"
 
 
+@pytest.mark.slow
 def test_timeout_ends_every_job_but_a_daemon(tmp_path):
     target = write(tmp_path, rest="timeout_statuses = [124, 137]")
     _, results = run(tmp_path, target, "", "--jobs=3")
@@ -42,6 +44,7 @@ def test_timeout_ends_every_job_but_a_daemon(tmp_path):
     assert (heard["exits with 0"].heard, heard["spins"].heard) == ("exit code 0", "timeout")
 
 
+@pytest.mark.slow
 def test_a_job_that_is_the_first_process_of_a_container(tmp_path):
     """Linux drops the signals that such a process sends itself."""
     box = "unshare", "--map-current-user", "--pid", "--fork", "--kill-child"
@@ -55,6 +58,7 @@ def test_a_job_that_is_the_first_process_of_a_container(tmp_path):
     assert results["is killed"].measures.kernel_fault.heard == "signal 9"
 
 
+@pytest.mark.slow
 def test_a_command_that_never_exits_does_not_block_the_next(tmp_path):
     target = write(tmp_path, '"timeout", "{limit}", "{job}"')
     _, results = run(tmp_path, target, "test_kernel and (ignores or sleeps)", "--jobs=2")
@@ -65,6 +69,7 @@ def test_a_command_that_never_exits_does_not_block_the_next(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_limit_that_the_caller_keeps_vanishes_with_it(tmp_path):
     """The server runs what it is sent, and only the client's command ever ends a job."""
     (tmp_path / "server.sh").write_text(
@@ -84,12 +89,14 @@ def test_a_limit_that_the_caller_keeps_vanishes_with_it(tmp_path):
     assert "job is dead" in troubles(results)["a_caller_vanishes_while_its_job_hangs"]
 
 
+@pytest.mark.slow
 def test_a_limit_that_is_cut_short_is_a_false_kill(tmp_path):
     target = write(tmp_path, '"timeout", "1.5", "{job}"')
     _, results = run(tmp_path, target, "just_inside")
     assert "no false kill" in troubles(results)["jobs_that_finish_just_inside_their_limit"]
 
 
+@pytest.mark.slow
 def test_a_wrapper_may_print_what_it_likes_in_any_folder(tmp_path):
     """A socket's name has a short limit, and paths go into a shell script."""
     (temporary := tmp_path / ("it's $long; é " * 10)).mkdir()
@@ -132,7 +139,10 @@ def test_a_soak_draws_only_the_faults_that_it_can_take(tmp_path):
         faults.KillJob,
     }
     flags = ["--target=t.toml", "--hours=0.001", "--devices=2"]
-    assert "trials lost: 0" in command("rpcharness", "soak", *flags, cwd=tmp_path).stdout
+    command("rpcharness", "soak", *flags, cwd=tmp_path)
+    (result,) = Run.read(tmp_path / "reports/results.json").results
+    assert (result.measures.trials > 0, result.measures.lost, result.violations) == (True, 0, [])
+    assert {one.check for one in result.doubts} <= {"faults fired"}
 
 
 MISTAKES = {

@@ -116,6 +116,27 @@ class Lazy(Driver):
         return next(self.pools).submit(job).result()
 
 
+class OnDemand(Driver):
+    # Like Python 3.14's own, this pool starts a worker only when the others are busy.
+    def __init__(self, setup):
+        self.pool = ProcessPoolExecutor(4, multiprocessing.get_context("forkserver"))
+
+    def run(self, job, limit_s):
+        try:
+            return self.pool.submit(job).result(limit_s)
+        except TimeoutError:
+            raise TimedOut
+
+
+class AbandonsItsPool(OnDemand):
+    def run(self, job, limit_s):
+        try:
+            return self.pool.submit(under_an_alarm, job, limit_s).result()
+        except TimeoutError:
+            self.old, self.pool = self.pool, ProcessPoolExecutor(1)
+            raise TimedOut
+
+
 def under_an_alarm(job, limit_s):
     def ring(*_):
         raise TimeoutError
@@ -230,6 +251,7 @@ def write(folder, driver, rest=""):
     return str(folder / "t.toml")
 
 
+@pytest.mark.slow
 def test_a_server_is_started_rebooted_and_found_dead(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         """
@@ -261,23 +283,27 @@ async def test_crash(farm):
     assert {"server", "caller"} == {account.role for account in reboot.ledger.accounts}
 
 
+@pytest.mark.slow
 def test_a_drivers_word_is_no_proof_of_death(tmp_path):
     _, results = run(tmp_path, write(tmp_path, "mine:OnAThread"), "test_kernel and sleeps")
     assert troubles(results) == {"sleeps and counts": ["job is dead"]}
 
 
 @pytest.mark.parametrize("driver", ["mine:RunsItAgain", "mine:RunsItAgainLater"])
+@pytest.mark.slow
 def test_a_job_that_is_killed_and_run_again_is_not_dead(tmp_path, driver):
     _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
     assert troubles(results) == {"sleeps and counts": ["job is dead"]}
 
 
 @pytest.mark.parametrize("driver", ["mine:Alarm", "mine:Replaces"])
+@pytest.mark.slow
 def test_a_hang_may_be_ended_by_an_exception_or_by_a_new_worker(tmp_path, driver):
     _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
     assert results["sleeps and counts"].outcome == "held"
 
 
+@pytest.mark.slow
 def test_a_kill_within_the_grace_may_overlap_the_next_job(tmp_path):
     target = write(tmp_path, "mine:KillsLate", "[limits]\ngrace_s = 4")
     _, results = run(tmp_path, target, "ends_the_hang")
@@ -291,11 +317,23 @@ def test_a_kill_within_the_grace_may_overlap_the_next_job(tmp_path):
 @pytest.mark.parametrize(
     ("driver", "found"), [("mine:Lazy", []), ("mine:Leaky", ["nothing leaks"])]
 )
+@pytest.mark.slow
 def test_workers_that_start_on_first_use_are_no_leak(tmp_path, driver, found):
     _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and raises")
     assert [finding.check for finding in results["raises an error"].violations] == found
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("driver", "found"),
+    [("mine:OnDemand", "job is dead"), ("mine:AbandonsItsPool", "nothing leaks")],
+)
+def test_a_new_worker_is_no_leak_while_another_is_busy(tmp_path, driver, found):
+    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
+    assert troubles(results) == {"sleeps and counts": [found]}
+
+
+@pytest.mark.slow
 def test_a_limit_that_kills_the_neighbour_too_is_a_false_kill(tmp_path):
     _, results = run(tmp_path, write(tmp_path, "mine:ReplacesAll"), "passes_its_limit")
     (result,) = results.values()
@@ -304,6 +342,7 @@ def test_a_limit_that_kills_the_neighbour_too_is_a_false_kill(tmp_path):
     assert (result.answer.job, result.answer.told) == ("dies", "no reason")
 
 
+@pytest.mark.slow
 def test_a_kernel_daemonizes_where_children_are_reaped_for_it(tmp_path):
     _, results = run(tmp_path, write(tmp_path, "mine:ReapsNothing"), "daemonizes and returns")
     assert troubles(results) == {"daemonizes, then returns": ["job is dead", "nothing leaks"]}
@@ -320,11 +359,13 @@ def test_what_a_driver_raises_can_cross_a_pipe():
         assert (type(copy), copy.failure, str(copy)) == (type(error), error.failure, str(error))
 
 
+@pytest.mark.slow
 def test_a_job_that_was_never_run_proves_nothing(tmp_path):
     _, results = run(tmp_path, write(tmp_path, "mine:Cheat"), "test_kernel and sleeps")
     assert troubles(results) == {"sleeps and counts": ["doubt"]}
 
 
+@pytest.mark.slow
 def test_a_kernel_that_ends_the_caller_ends_the_service(tmp_path):
     target = write(tmp_path, "mine:OnAThread", "[limits]\nrecover_s = 2")
     _, results = run(tmp_path, target, "test_kernel and segfaults")
@@ -343,10 +384,11 @@ def test_an_error_that_the_driver_lets_through_convicts_nobody(tmp_path):
         ("mine:Mute", "", "returned None; it must return the job's reply"),
         ("mine:CannotStart", "", "driver of t exited with code 1, saying: OSError: no licence"),
         ("mine:Remote", '[server]\ncommand = ["false"]', "server command of t exited with code 1"),
-        (
+        pytest.param(
             "mine:Remote",
             '[server]\ncommand = ["sleep", "600"]\n[limits]\nstart_s = 20',
             "did not serve within limits.start_s: its caller exited with code 1, saying: Conn",
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["no reply", "no start", "no server", "a deaf server"],

@@ -1,6 +1,12 @@
+import multiprocessing
+
+import pytest
+
 from harness.kernels.library import FAULTY
 from harness.results import Run
 from tests.harness.drivers.runs import run, troubles
+
+pytestmark = pytest.mark.slow
 
 LIVES_ON = ["job is dead"]
 BREAKS = ["registers again", "tuning continues"]
@@ -27,6 +33,9 @@ def test_hung_jobs_live_on_and_a_dead_worker_breaks_the_pool(tmp_path):
         "writes to others' descriptors": BREAKS,
         "kill_worker_ends_the_hang_and_the_server_goes_on": LIVES_ON,
     }
+    if multiprocessing.get_start_method() == "forkserver":  # From Python 3.14.
+        expected["writes to others' descriptors"] = [*BREAKS, "nothing leaks"]
+        expected["daemonizes, then exits with 3"][2:2] = BREAKS
 
     assert ran.returncode == 1
     assert troubles(results) == expected

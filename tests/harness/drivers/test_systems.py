@@ -1,7 +1,6 @@
 """The real gRPC, gunicorn, Celery and Ray. The matrix runs the whole catalogue on each."""
 
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -14,19 +13,13 @@ from harness.checks import STANDARD
 from harness.errors import WrongUse
 from harness.runner.catalogue import catalogue_folder
 from harness.runner.lookup import find_target
-from tests.daemons import is_alive, need_namespaces, skip_unless, until
-from tests.harness.drivers.runs import only_line, run, troubles
+from tests.daemons import is_alive, need_namespaces, until
+from tests.harness.drivers.runs import NOT_ROOT, need, only_line, run, troubles
 
 HANG, CRASH, RESTART = "sleeps and counts", "segfaults", "a_restart_during_a_good_job"
 A_HANG = "test_kernel and sleeps"
-NOT_ROOT = ("unshare", "--user", "--map-user=1000", "--map-group=1000")
 
-
-def need(target):
-    if target.startswith("celery"):
-        skip_unless(shutil.which("redis-server"), "tests of Celery without redis-server")
-    if target == "ray":
-        need_namespaces(*NOT_ROOT, "unshare", "--user", "--net", "true")
+pytestmark = pytest.mark.systems
 
 
 def write(folder, driver, rest=""):
@@ -192,6 +185,7 @@ def test_ray_does_not_start_without_a_network_of_its_own(tmp_path):
     arguments = [*wrapper, sys.executable, "-m", "harness", "run", "--target=ray"]
     ran = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert "no network namespace could be made" in only_line(ran)
+    assert "kernel.apparmor_restrict_unprivileged_userns=0" in only_line(ran)
 
 
 WAITS_TO_BE_KILLED = """

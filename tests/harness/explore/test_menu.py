@@ -1,6 +1,7 @@
 """A fault is declared once, in its class."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -50,7 +51,7 @@ plan.write(Path("plan.json"))
 assert Plan.read(Path("plan.json")) == plan
 """
     )
-    ran = command("look", cwd=tmp_path)  # `python -m` looks here before the checkout.
+    ran = command("look", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert ran.returncode == 0, ran.stderr
 
 

@@ -19,15 +19,19 @@ def test_each_seeded_defect_still_fits_the_stack(mutant, pytestconfig):
 @pytest.mark.parametrize(
     ("check", "edit", "escape"),
     [
-        ("queue is true", (*LEASE, "MISSED_POLLS = 3000"), "None"),
         ("job is dead", (*LEASE, "MISSED_POLLS = 3000"), "these were: queue is true"),
         ("queue is true", ("tracker/service.py", ".resume(peer)", ".resume(pear)"), "NameError"),
         ("queue is true", ("server/acceptor.py", "not _same(", "_same("), "no longer serves"),
     ],
-    ids=["caught", "by another check", "a slip", "serves nothing"],
+    ids=["by another check", "a slip", "serves nothing"],
 )
-def test_what_counts_as_a_catch(check, edit, escape):
-    assert escape in str(find_escape(Mutant("mine", check, SCENARIO, [Edit(*edit)])))
+def test_what_is_no_catch(check, edit, escape):
+    assert escape in find_escape(Mutant("mine", check, SCENARIO, [Edit(*edit)]))
+
+
+def test_what_counts_as_a_catch():
+    edit = Edit(*LEASE, "MISSED_POLLS = 3000")
+    assert find_escape(Mutant("mine", "queue is true", SCENARIO, [edit])) is None
 
 
 def test_a_check_that_fails_without_the_defect_proves_nothing(monkeypatch):

@@ -1,13 +1,18 @@
+import os
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.daemons import skip
+
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")  # Else Playwright's own.
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
     with sync_playwright() as playwright:
+        if not chromium and not os.path.exists(playwright.chromium.executable_path):
+            skip("there is no browser; install chromium, or run `playwright install chromium`")
         yield playwright.chromium.launch(executable_path=chromium)
 
 

@@ -92,7 +92,7 @@ def test_a_documented_violation_links_to_the_manual(tmp_path):
 
 def test_a_link_in_a_results_file_can_only_lead_to_a_page(tmp_path):
     run_of(("a", LIVES), finding=structs.replace(VIOLATED, link="javascript:x()")).save(tmp_path)
-    with pytest.raises(WrongUse, match="link"):
+    with pytest.raises(WrongUse, match=r"matching regex .* at `results\[0\]\.findings\[0\]\.link`"):
         Run.read(tmp_path / "results.json")
 
 

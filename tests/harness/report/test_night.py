@@ -40,6 +40,7 @@ def presence(t, change, device="a:1"):
     return r.Presence(t, device, "board", change)
 
 
+@pytest.mark.slow
 def test_a_real_farms_counts_are_what_was_injected(daemons):
     farm = Farm(daemons)
     farm.run(minutes=0)

@@ -8,6 +8,8 @@ import pytest
 from tests.daemons import need_namespaces
 from tests.harness.drivers.runs import only_line, run, troubles
 
+pytestmark = pytest.mark.slow
+
 BOX = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # Its own boot and its own beat folder: nothing of it can be seen from here.
 FAR = [

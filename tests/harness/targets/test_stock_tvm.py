@@ -1,7 +1,11 @@
 """A few scenarios on the targets that need TVM. `make matrix` runs them all."""
 
+import pytest
+
 from harness.results import Run
 from tests.daemons import command
+
+pytestmark = pytest.mark.tvm
 
 KERNELS = "test_kernel[ and kill-worker and (sleeps or ignores or segfaults)"
 

@@ -132,6 +132,7 @@ exec "{sys.executable}" -P "{OLD_SERVER}" server --runtime=python "$@"
 """
 
 
+@pytest.mark.slow
 def test_the_cpp_target_serves_an_old_release_and_spares_the_users_folder(tmp_path):
     (tmp_path / "tvm_rpc").write_text(TVM_RPC)
     (tmp_path / "tvm_rpc").chmod(0o755)

@@ -34,6 +34,7 @@ def noted_process(note):
 
 
 @pytest.mark.parametrize("stock_tracker", [False, True], ids=["our tracker", "the stock tracker"])
+@pytest.mark.tvm
 def test_tvms_own_client_is_told_why(daemons, tmp_path, stock_tracker):
     gateway = Gateway(
         daemons, {"name": "pi", **STOCK}, tracker=daemons.tracker(stock=stock_tracker)
@@ -126,6 +127,7 @@ def test_sighup_disturbs_no_session_and_a_bad_file_changes_nothing(daemons, tmp_
     until(lambda: len(os.listdir(tmp_path / "tmp")) == 3)
 
 
+@pytest.mark.slow
 def test_an_unhealthy_device_waits_and_is_not_restarted(daemons, tmp_path):
     health = ["sh", "-c", f"[ ! -e {tmp_path}/hot ] || {{{{ echo {{name}} is at 90 C; exit 1; }}}}"]
     switch = ["touch", str(tmp_path / "cycled")]
@@ -184,6 +186,7 @@ def test_a_server_that_hides_its_processes_needs_stop(daemons, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_job_that_cannot_be_killed_keeps_its_device_out(daemons, tmp_path):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     error = gateway.run(stick_in_a_driver(tmp_path / "tracer"), limit_s=3)

@@ -21,7 +21,10 @@ TOOLS = {"Debian": None, "Android": ("mksh", "toybox"), "BusyBox": ("busybox", "
 SETTINGS = ServerSettings(heartbeat_s=0.3)
 
 
-@pytest.fixture(params=TOOLS, autouse=True)
+@pytest.fixture(
+    params=[pytest.param(one, marks=[pytest.mark.boards] * bool(TOOLS[one])) for one in TOOLS],
+    autouse=True,
+)
 def tools(request, tmp_path, monkeypatch):
     if programs := TOOLS[request.param]:
         need_programs(*programs)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
 import trio
 
 from rpcstack.host.linux import LinuxHost
@@ -77,6 +78,7 @@ print(json.dumps({"kept while quiet": kept, "is still running": device.poll() is
 """
 
 
+@pytest.mark.boards
 def test_a_device_that_never_polls_is_passed_over_while_its_cable_is_pulled(pytestconfig):
     # With its own pid namespace, everything that the script starts ends with it.
     unshare = [

@@ -15,6 +15,8 @@ from rpcstack.client import Devices
 from rpcstack.host.linux import LinuxHost
 from tests.daemons import OURS, STOCK, Daemons, command, summary, until
 
+pytestmark = pytest.mark.tvm
+
 
 def request(tracker, key="board", **options):
     return rpc.connect_tracker(*tracker.address).request(key, **options)

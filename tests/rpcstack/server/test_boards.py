@@ -63,6 +63,7 @@ def test_linux_4_9_and_a_python_built_for_it(daemons, tmp_path, flag):
     assert call(tracker.address, "import os\ndef f(): return hasattr(os, 'memfd_create')") is False
 
 
+@pytest.mark.tvm
 def test_a_tvm_with_only_its_runtime_library(daemons, tmp_path):
     (package,) = importlib.util.find_spec("tvm").submodule_search_locations
     (board := tmp_path / "board").mkdir()
@@ -78,7 +79,7 @@ def test_a_tvm_with_only_its_runtime_library(daemons, tmp_path):
     assert {"libtvm_runtime.so", "libtvm_compiler.so"} & libraries == {"libtvm_runtime.so"}
 
 
-@pytest.mark.parametrize("runtime", ["python", "tvm"])
+@pytest.mark.parametrize("runtime", ["python", pytest.param("tvm", marks=pytest.mark.tvm)])
 def test_only_reading_leaves_the_work_folder_and_keep_dir(daemons, tmp_path, runtime):
     (kept := tmp_path / "kept").mkdir()
     (other := tmp_path / "kept too").write_text("mine")

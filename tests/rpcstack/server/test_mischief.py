@@ -99,12 +99,15 @@ def test_what_cannot_be_restored_costs_a_relaunch_that_says_why(daemons, reason)
     assert reason in summary(tracker.address).server_info[0].last_failure
 
 
-def test_a_worker_that_dies_while_idle_costs_no_session(daemons):
+def test_a_worker_that_dies_while_idle_costs_no_session(daemons, caplog):
     tracker = daemons.tracker()
     worker = daemons.server(tracker).tree()[-1]
     worker.kill()
     until(lambda: not worker.is_running())
+
     assert call(tracker.address, kernel("return 1")) == 1
+    assert "asking for another device" not in caplog.text
+    assert summary(tracker.address).server_info[0].restarts == 0
 
 
 def test_the_launchers_fork_server_is_replaced_and_leaves_nothing(daemons, tmp_path):
@@ -135,7 +138,7 @@ def test_a_job_that_cannot_be_killed(daemons, tmp_path, policy):
         failed = ctypes.CDLL(None).ptrace(seize, thread, None, ctypes.c_long(trace_exit))
         skip_unless(not failed, "calls of ptrace")
         try:
-            assert SessionTimeout.__name__ in run.stderr.read().decode()
+            assert f"{SessionTimeout.__module__}.SessionTimeout: " in run.stderr.read().decode()
 
             def states():
                 shown = command("rpcstack", "query", "--json", f"--tracker={tracker.address}")
@@ -152,7 +155,7 @@ def test_a_job_that_cannot_be_killed(daemons, tmp_path, policy):
     until(lambda: [one.is_stuck for one in summary(tracker.address).server_info] == [False])
 
 
-@pytest.mark.parametrize("runtime", ["python", "tvm"])
+@pytest.mark.parametrize("runtime", ["python", pytest.param("tvm", marks=pytest.mark.tvm)])
 def test_every_line_of_a_json_log_is_json(daemons, runtime):
     tracker = daemons.tracker()
     server = daemons.server(tracker, "--log-json", runtime=runtime)
@@ -174,6 +177,7 @@ def test_every_line_of_a_json_log_is_json(daemons, runtime):
 def test_the_error_that_ends_a_daemon_is_json_too():
     ran = command("rpcstack", "tracker", "--log-json", "--host=192.0.2.1")
     assert (ran.returncode, json.loads(ran.stderr)["event"]) == (1, "Stopped")
+    assert "cannot listen on" in json.loads(ran.stderr)["reason"]
 
 
 def test_daemons_whose_log_is_never_read(daemons):

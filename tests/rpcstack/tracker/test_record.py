@@ -183,8 +183,10 @@ def fetch(port, path):
 
 
 def test_the_metrics_and_who_may_have_them(metrics_port):
-    with socket.create_connection(("127.0.0.1", metrics_port)):  # A silent peer delays nobody.
+    with socket.create_connection(("127.0.0.1", metrics_port)) as silent:
         families = text_string_to_metric_families(fetch(metrics_port, "/metrics"))
+        with pytest.raises(BlockingIOError):  # The answer did not wait for it to be dropped.
+            silent.recv(1, socket.MSG_DONTWAIT)
     samples = [one for family in families for one in family.samples]
 
     def value(name, **labels):
@@ -215,6 +217,7 @@ def test_a_count_that_no_metric_could_hold_is_refused(daemons):
     assert reply[0] == -1
 
 
+@pytest.mark.systems
 def test_a_real_prometheus_scrapes_them(daemons, tmp_path, metrics_port):
     need_programs("prometheus", "promtool")
     text = fetch(metrics_port, "/metrics")

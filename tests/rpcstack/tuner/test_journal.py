@@ -42,6 +42,7 @@ def finished(path):
         return trials
 
 
+@pytest.mark.slow
 def test_a_tuner_killed_at_50_random_moments(daemons, tmp_path):
     tracker = daemons.tracker()
     for _ in range(2):

@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks.night import FAULTS, TRIALS, Night
+
+pytestmark = pytest.mark.tvm
 
 PERFECT = {"measured": TRIALS, "failed": 0, "right": True}
 

@@ -1,11 +1,14 @@
 """Behind TVM's own proxy, every device has the same address."""
 
+import pytest
 import trio
 
 from rpcstack.client import Devices
 from rpcstack.host.linux import LinuxHost
 from rpcstack.tuner import Shape, tune
 from tests.daemons import OURS, STOCK, summary, until
+
+pytestmark = pytest.mark.tvm
 
 SOURCE = "import os\ndef f(): return {} / (os.environ['STATE'] == 'well')"
 
@@ -44,5 +47,5 @@ def test_a_sick_device_there_rests_nobody_and_convicts_nobody(daemons, caplog):
     trials = tune_behind_a_proxy(daemons, ["sick", "well"], range(1, 9))
 
     assert {one.outcome for one in trials} <= {"ok", "set-aside"}
-    assert [one.value for one in trials if not one.unconfirmed]
+    assert {one.value - one.index for one in trials if one.outcome == "ok"} == {1}
     assert "resting" not in caplog.text

@@ -21,6 +21,8 @@ from rpcstack.client import NoDevice, OldServer, Patience
 from rpcstack.tuner.metaschedule import RPCRunner
 from tests.daemons import Daemons, until
 
+pytestmark = pytest.mark.tvm
+
 
 @pytest.fixture(scope="module")
 def tracker(tmp_path_factory):

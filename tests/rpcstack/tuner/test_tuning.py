@@ -47,7 +47,7 @@ class Run:
             self._log = [one.entry for one in farm.recorder.events if isinstance(one, Logged)]
 
         findings = simulate(scenario)[1].findings
-        assert not [one.evidence for one in findings if one.check == "scenario ran"]
+        assert not [one.evidence for one in findings if one.check.startswith("scenario")]
 
     @property
     def now(self):
@@ -172,9 +172,13 @@ def test_a_later_reference_does_not_clear_a_device_whose_repeats_were_slow():
             failed.append(candidate)
         return FAIL if candidate in failed else 3.0 if device == slow and not failed else 1.0
 
+    failures = 0
     for slow in range(3):  # noqa: B007
         failed = []
-        assert Run(3, range(60), behave, beside=keep_one_device).values <= {1.0, None}
+        trials = Run(3, range(60), behave, beside=keep_one_device).trials
+        assert [one.value for one in trials] == [None if n in failed else 1.0 for n in range(60)]
+        failures += len(failed)
+    assert failures == 2  # The other client keeps the third device.
 
 
 def test_gflops_are_not_misread_as_times():
