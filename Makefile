@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Scenarios and tests mostly wait, so three can share a core.
 JOBS ?= $(shell n=$$((3 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
+# Many of the other tests keep a core busy, or run scenarios side by side themselves.
+HEAVY_JOBS ?= $(shell echo $$((2 * $(JOBS) / 3)))
 # The markers of the tests that `make test` leaves out.
 HEAVY := tvm or systems or boards or browser or docs or slow
 # Scenarios start hundreds of daemons, and each would compile the stack anew.
@@ -24,7 +26,7 @@ test: .venv/.dev
 
 # MARKS chooses among them, as in: make test-all MARKS="tvm or docs"
 test-all: .venv/.all
-	$(BIN)/pytest tests/ -n $(JOBS) --dist worksteal -m "$(MARKS)"
+	$(BIN)/pytest tests/ -n $(HEAVY_JOBS) --dist worksteal -m "$(MARKS)"
 
 test-rest: MARKS = $(HEAVY)
 test-rest: test-all

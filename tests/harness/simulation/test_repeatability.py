@@ -89,7 +89,7 @@ def test_a_trio_that_has_renamed_what_we_need_stops_only_a_simulation(tmp_path, 
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
 
     line = only_line(command("rpcharness", verb, "--target=sim", *rest, **options))
-    assert f"a simulation needs trio._core._run.{name} " in line
+    assert "a simulation needs _r and _ALLOW_DETERMINISTIC_SCHEDULING in trio" in line
     command("rpcharness", verb, "--target=rpcstack", *rest, **options)
     (result,) = Run.read(tmp_path / "reports/results.json").results
     assert (result.measures.trials > 0, result.violations) == (True, [])
