@@ -7,10 +7,18 @@ from msgspec import Struct
 from rpcstack.protocol.endings import Exit
 
 
+def printable(text: object) -> str:
+    """Spell out control characters, which could forge a log line or drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
 class Event(Struct, frozen=True, tag=True, tag_field="event"):
     """One line of a log. Its `str` is the sentence that people read."""
 
     is_trouble: ClassVar[bool] = False
+
+    def for_a_log(self) -> str:
+        return printable(self)
 
 
 class Trouble(Event, frozen=True):
@@ -38,6 +46,24 @@ class TrackerMoved(Trouble, frozen=True):
 
     def __str__(self) -> str:
         return f"port {self.wanted} is in use, perhaps by another tracker; this one has {self.port}"
+
+
+class HangupIgnored(Trouble, frozen=True):
+    """A daemon that has no file to read again has got SIGHUP."""
+
+    def __str__(self) -> str:
+        return "got SIGHUP, and goes on; SIGTERM or SIGINT stops it"
+
+
+class RebootsNotKept(Trouble, frozen=True):
+    """A gateway cannot read or write its count of a device's reboots."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return (
+            f"its count of reboots does not outlast the gateway ({self.reason}); see XDG_STATE_HOME"
+        )
 
 
 class PeerRefused(Trouble, frozen=True):
@@ -347,15 +373,15 @@ class AllResting(Trouble, frozen=True):
         return f"every {self.key} device is resting; waiting for one to recover ({self.reason})"
 
 
-class FarmSlowed(Trouble, frozen=True):
-    """Even the fastest device has become slow."""
+class PaceChanged(Trouble, frozen=True):
+    """No device keeps the farm's pace any longer, or a larger group has another."""
 
     factor: float
 
     def __str__(self) -> str:
         return (
-            f"the whole farm has slowed: its fastest device takes {self.factor:.1f} times as long "
-            "as before; going on, though earlier timings are not comparable with later ones"
+            f"the farm's pace has changed: its devices take {self.factor:.2g} times as long as "
+            "before; going on, though earlier timings are not comparable with later ones"
         )
 
 
@@ -403,7 +429,7 @@ class DeviceTally(Struct, frozen=True):
     failures: int
     references: int
     rested_s: float
-    speed: float | None  # As a share of the fastest device's.
+    speed: float | None  # As a share of the farm's pace.
 
     def __str__(self) -> str:
         speed = "unknown" if self.speed is None else f"{self.speed:.2f}"
@@ -423,7 +449,10 @@ class RunEnded(Event, frozen=True):
         return any(tally.failures or tally.rested_s for tally in self.devices)
 
     def __str__(self) -> str:
-        return "\n  ".join(["summary by device:", *map(str, self.devices)])
+        return "\n  ".join(["summary by device:", *map(printable, self.devices)])
+
+    def for_a_log(self) -> str:
+        return str(self)
 
 
 class NothingMeasured(Trouble, frozen=True):
@@ -438,6 +467,8 @@ class NothingMeasured(Trouble, frozen=True):
 
 AnyEvent = (
     Listening
+    | HangupIgnored
+    | RebootsNotKept
     | PeerRefused
     | DeviceChanged
     | RecordTrouble
@@ -470,7 +501,7 @@ AnyEvent = (
     | Resting
     | Returned
     | AllResting
-    | FarmSlowed
+    | PaceChanged
     | BehindProxy
     | ReferenceUnusable
     | Unconfirmed

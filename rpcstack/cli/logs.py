@@ -14,8 +14,7 @@ from io import FileIO
 import click
 import msgspec
 
-from rpcstack.cli.terminal import printable
-from rpcstack.events import Event, LinesDropped, Output, Stopped
+from rpcstack.events import Event, LinesDropped, Output, Stopped, printable
 from rpcstack.host.linux import logger
 from rpcstack.host.linux.background_writer import BackgroundWriter
 
@@ -37,10 +36,11 @@ class _JsonFormatter(logging.Formatter):
     """Formats a record as one JSON object."""
 
     def format(self, record: logging.LogRecord) -> str:
+        event = getattr(record, "event", record.msg)
         fields = {
             "time": record.created,
-            **msgspec.to_builtins(record.msg),
-            "message": str(record.msg),
+            **msgspec.to_builtins(event),
+            "message": str(event),
             "process": record.process,
             "collections": sum(generation["collections"] for generation in gc.get_stats()),
         }

@@ -9,8 +9,9 @@ import msgspec
 import trio
 
 from rpcstack.cli.daemon import PORT
-from rpcstack.cli.terminal import StockCommand, host_and_port, printable
+from rpcstack.cli.terminal import StockCommand, host_and_port
 from rpcstack.client import TrackerClient, TrackerLost
+from rpcstack.events import printable
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.address import Address
 from rpcstack.protocol.tracker import ServerInfo, Summary

@@ -7,12 +7,8 @@ from typing import Any, NoReturn
 
 import click
 
+from rpcstack.events import printable
 from rpcstack.protocol.address import Address
-
-
-def printable(text: object) -> str:
-    """Spell out control characters, which could forge a log line or drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
 class StockCommand(click.Command):

@@ -3,6 +3,17 @@
 from typing import Literal
 
 Failure = Literal["timeout", "exit", "crash", "error", "lost"]
+# By their words, in glibc, musl and Android's libc, because a device's errors reach us as text.
+DISK_OR_DESCRIPTORS = (
+    "no space left on device",
+    "quota exceeded",
+    "read-only file system",
+    "input/output error",
+    "i/o error",
+    "no usable temporary directory",
+    "too many open files",
+    "no file descriptors available",
+)
 
 
 class RpcError(Exception):
@@ -83,6 +94,11 @@ class RemoteError(RpcError):
 
     failure = "error"
     implicates_candidate = True
+
+    def __init__(self, *details: object) -> None:
+        super().__init__(*details)
+        if any(sign in str(self).lower() for sign in DISK_OR_DESCRIPTORS):
+            self.implicates_candidate = False
 
 
 class UploadFailed(RemoteError):

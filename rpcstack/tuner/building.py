@@ -5,18 +5,19 @@ import os
 import signal
 from typing import Any
 
+from rpcstack.client.errors import DISK_OR_DESCRIPTORS
 from rpcstack.tuner.retry import Trial
 
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EAGAIN)
 _BROKEN_DISK = (errno.EROFS, errno.EIO)
 # By their words, because a compiler's complaint reaches us only as text.
 _SIGNS = (
-    *(os.strerror(code).lower() for code in _SHORTAGES + _BROKEN_DISK),
+    *DISK_OR_DESCRIPTORS,
+    *(os.strerror(code).lower() for code in (errno.ENOMEM, errno.EAGAIN)),
     "memoryerror",
     "out of memory",
     "bad_alloc",
     "can't start new thread",
-    "no usable temporary directory",
     "killed signal terminated program",  # GCC, when the out-of-memory killer takes a stage of it.
     repr(signal.SIGKILL).lower(),
 )

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import trio
 
@@ -13,10 +13,10 @@ from rpcstack.client import Devices, RpcError, Session, TrackerLost
 from rpcstack.events import ReferenceUnusable
 from rpcstack.protocol.tracker import Grant
 from rpcstack.tasks import background, together
+from rpcstack.tuner.actions import Finish, Hold, Terms
 from rpcstack.tuner.planner import Job, Planner
 from rpcstack.tuner.retry import Batch, Candidate, RetryPolicy, Trial, Value
 from rpcstack.tuner.roster import Device
-from rpcstack.tuner.speeds import Seconds
 
 _is_reference = ContextVar("is_reference", default=False)
 
@@ -35,6 +35,13 @@ class _Offer:
     decided: trio.Event = field(default_factory=trio.Event)
 
 
+class _Submitter(NamedTuple):
+    """How to tell whoever submitted a candidate."""
+
+    finished: trio.Event
+    hold: Callable[[Trial[Any] | None], None]
+
+
 class Dispatcher:
     """Runs up to `measurers` jobs at once, for any number of batches."""
 
@@ -43,17 +50,22 @@ class Dispatcher:
         devices: Devices,
         measurers: int,
         retry: RetryPolicy,
-        seconds: Seconds | None,
+        seconds: Callable[[Any], float | None] | None,
         *,
         cooldown_s: float = 0,
-        least_between_rounds: int = 0,
+        least_between_checks: int = 0,
     ) -> None:
         self._devices = devices
         self._measurers = measurers
         self._retry = retry
-        self._cooldown_s = cooldown_s
-        self._planner = Planner(devices, seconds, least_between_rounds)
-        self._roster = self._planner.roster
+        reply_s, grace_s = devices.patience.reply_s, devices.patience.grace_s
+        absence_s = min(2 * ((devices.limit_s or 0) + grace_s), 3 * reply_s)  # For a relaunch.
+        self._terms = Terms(
+            devices.key, measurers, reply_s, absence_s, seconds, cooldown_s, least_between_checks
+        )
+        self._planner = Planner(self._terms, trio.current_time())
+        self._roster, self._rests = self._planner.roster, self._planner.rests
+        self._submitters: dict[Candidate, _Submitter] = {}
         self._requests: dict[trio.CancelScope, None] = {}
         self._offers: list[_Offer] = []
         self._changed = trio.Event()
@@ -69,10 +81,11 @@ class Dispatcher:
                 yield self
             self._review()
             # A grant that is never used keeps its device from other clients for many seconds.
-            self._nursery.cancel_scope.relative_deadline = self._devices.patience.reply_s
+            self._nursery.cancel_scope.relative_deadline = self._terms.reply_s
 
     def summarise(self) -> None:
-        self._roster.summarise()
+        self._planner.summarise(trio.current_time())
+        self._act()
 
     async def until_hungry(self) -> None:
         while not self._is_hungry:
@@ -83,15 +96,24 @@ class Dispatcher:
         return self._planner.untried < self._measurers
 
     def submit(
-        self, batch: Batch, index: int, measure: Callable[[Session], Awaitable[Value]]
+        self,
+        batch: Batch,
+        index: int,
+        measure: Callable[[Session], Awaitable[Value]],
+        hold: Callable[[Trial[Value] | None], None] = lambda trial: None,
     ) -> Callable[[], Awaitable[Trial[Value]]]:
-        """Queue a candidate, and return what to await for its Trial."""
-        self._planner.add(candidate := Candidate(index, measure, batch, self._retry))
+        """Queue a candidate, and return what to await for its Trial.
+
+        `hold` is given each timing that waits to be confirmed, and None if that is withdrawn.
+        """
+        candidate = Candidate(index, measure, batch, self._retry)
+        self._planner.add(candidate, trio.current_time())
+        self._submitters[candidate] = submitter = _Submitter(trio.Event(), hold)
         if len(self._planner.jobs) < self._measurers:  # Or else the end of a job brings the review.
             self._changed.set()
 
         async def trial() -> Trial[Value]:
-            await candidate.finished.wait()
+            await submitter.finished.wait()
             assert candidate.trial
             return candidate.trial
 
@@ -113,24 +135,34 @@ class Dispatcher:
         if self._planner.is_idle:
             return math.inf
         now = trio.current_time()
-        moments = (at for one in self._offers for at in (one.device.ready_at, one.device.ask_at))
-        ahead = (at for at in moments if at > now)
-        return min(now + self._devices.patience.reply_s, self._give_up_at, *ahead)
+        ahead = (at for one in self._offers if (at := self._planner.ready_at(one.device)) > now)
+        return min(now + self._terms.reply_s / 2, self._give_up_at, *ahead)
+
+    def _act(self) -> None:
+        actions = self._planner.actions
+        while actions:
+            match actions.popleft():
+                case Finish(candidate):
+                    self._submitters.pop(candidate).finished.set()
+                case Hold(candidate, trial):
+                    self._submitters[candidate].hold(trial)
+                case event:
+                    self._devices.host.log(event)
 
     def _review(self) -> None:
-        planner = self._planner
-        planner.review()
+        planner, now = self._planner, trio.current_time()
+        planner.review(now)
+        self._act()
         is_idle = planner.is_idle
         for offer in tuple(self._offers):
-            if len(planner.jobs) < self._measurers:
-                offer.job = planner.take_job(offer.device)
+            offer.job = planner.take_job(offer.device, now)
             if offer.job or is_idle:
                 self._offers.remove(offer)
                 offer.decided.set()
         if is_idle:
             for request in self._requests:
                 request.cancel()
-        demand = planner.demand()
+        demand = planner.demand(now)
         for _ in range(min(demand, self._measurers - len(planner.jobs)) - len(self._requests)):
             self._requests[request := trio.CancelScope()] = None
             self._nursery.start_soon(self._ask_for_device, request)
@@ -147,15 +179,18 @@ class Dispatcher:
             self._unused_since = None
         elif self._unused_since is None:
             self._unused_since = now if offered else None
-        elif offered and now - self._unused_since >= self._roster.absence_s:
+        elif offered and now - self._unused_since >= self._terms.absence_s:
             self._planner.stop_waiting(self._unused_since)
             self._unused_since = None
             self._changed.set()
-        if not has_work or any(device.ailment != "sick" for device in served + offered):
+        # A slow device takes over if no other is left. One that is sick or falsely fast cannot.
+        if not has_work or any(
+            self._rests.ailment(one) in (None, "slow") for one in served + offered
+        ):
             self._give_up_at = math.inf
         elif now >= self._give_up_at:
-            are_resting = self._roster.present() and not self._roster.working()
-            raise self._devices.no_device(self._roster.complaint if are_resting else None)
+            are_resting = self._roster.present() and not self._rests.working()
+            raise self._devices.no_device(self._rests.complaint if are_resting else None)
         else:
             self._give_up_at = min(self._give_up_at, now + self._devices.give_up_s)
 
@@ -171,27 +206,28 @@ class Dispatcher:
             await self._use(grant)
 
     async def _read_summary(self, granted: Device) -> None:
-        now, reply_s = trio.current_time(), self._devices.patience.reply_s
+        now, reply_s = trio.current_time(), self._terms.reply_s
         # While every device is accounted for, a summary can only tell of a newcomer.
         is_any_away = any(not one.jobs and one is not granted for one in self._roster)
         stale_s = reply_s / 5 if is_any_away else 2 * reply_s
         if now - self._listed_at >= stale_s or not granted.was_listed:
             self._listed_at = now
             with suppress(TrackerLost), trio.move_on_after(reply_s / 5):
-                self._roster.read(await self._devices.summary(), granted)
+                summary = await self._devices.summary()
+                self._roster.read(summary, granted, trio.current_time())
 
     async def _use(self, grant: Grant) -> None:
         offer = _Offer(device := self._roster[grant.address])
         await self._decide(offer)
         if session := await self._devices.enter(grant):
-            self._roster.reached(device)
+            self._roster.reached(device, trio.current_time())
             with session:
                 if offer.job:
                     await self._run(offer.job, session)
         else:
-            device.is_unreachable = True
+            self._roster.lost(device)
             if offer.job:
-                self._planner.never_began(offer.job)
+                self._planner.never_began(offer.job, trio.current_time())
         self._changed.set()
 
     async def _decide(self, offer: _Offer) -> None:
@@ -201,25 +237,28 @@ class Dispatcher:
             return
         self._changed.set()  # The next review may now be due sooner.
         # Handed back at once, a useless device would only be granted to us again.
-        reply_s = self._devices.patience.reply_s
-        with trio.move_on_after(reply_s / (2 if offer.device.ailment == "sick" else 10)):
+        reply_s = self._terms.reply_s
+        with trio.move_on_after(
+            reply_s / (2 if self._rests.ailment(offer.device) == "sick" else 10)
+        ):
             await offer.decided.wait()
         if not offer.decided.is_set():
             self._offers.remove(offer)
 
     async def _run(self, job: Job, session: Session) -> None:
-        self._planner.began(job)
+        self._planner.began(job, trio.current_time())
+        self._act()
         self._watch_the_wait(has_work=True)
         _is_reference.set(job.is_reference)
         try:
             value = await job.candidate.measure(session)
         except RpcError as error:
-            self._planner.failed(job, error.with_traceback(None))
+            self._planner.failed(job, error.with_traceback(None), trio.current_time())
         except Exception as error:
             if not job.is_reference:
                 raise
             self._devices.host.log(ReferenceUnusable(job.candidate.index, repr(error)))
-            self._planner.could_not_repeat(job)
+            self._planner.could_not_repeat(job, trio.current_time())
         else:
-            self._planner.succeeded(job, value)
-        job.device.ready_at = trio.current_time() + self._cooldown_s
+            self._planner.succeeded(job, value, trio.current_time())
+        self._act()

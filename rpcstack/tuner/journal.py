@@ -52,12 +52,28 @@ class Journal(Generic[Value]):
     def add(self, trial: Trial[Value]) -> None:
         """Durable once it returns."""
         with self._explained():
-            encoded = _encode(trial)
-            # A value of the wrong type must fail now, not on resuming.
-            self._decoder.decode(encoded)
-            self._database.execute(
-                "INSERT OR REPLACE INTO trials VALUES (?, ?)", (trial.index, encoded)
-            )
+            row = trial.index, self._pack(trial)
+            self._database.execute("INSERT OR REPLACE INTO trials VALUES (?, ?)", row)
+
+    def hold(self, index: int, trial: Trial[Value] | None) -> None:
+        """Keep a timing that is not confirmed yet, or with None, forget it."""
+        with self._explained():
+            if trial:
+                row = index, self._run, self._pack(trial)
+                self._database.execute("INSERT OR REPLACE INTO held VALUES (?, ?, ?)", row)
+            else:
+                self._database.execute("DELETE FROM held WHERE number = ?", (index,))
+
+    def held(self) -> list[tuple[int, Trial[Value]]]:
+        """Those timings, in the order in which they came, each with the number of its run."""
+        with self._explained():
+            rows = self._database.execute("SELECT run, trial FROM held ORDER BY rowid")
+            return [(run, self._decoder.decode(trial)) for run, trial in rows]
+
+    def _pack(self, trial: Trial[Value]) -> bytes:
+        encoded = _encode(trial)
+        self._decoder.decode(encoded)  # A value of the wrong type must fail now, not on resuming.
+        return encoded
 
     def _stands(self, trial: Trial[Value]) -> bool:
         if trial.outcome == "build-failed":  # Release 0.1.0 stored the host's failures too.
@@ -88,6 +104,13 @@ class Journal(Generic[Value]):
             raise JournalError(
                 f"{self._path} belongs to other candidates or another device key; name a new file"
             )
+        # The format stays the same: a file may lack these, and a reader may ignore them.
+        run("CREATE TABLE IF NOT EXISTS held (number INT UNIQUE, run INT NOT NULL, trial BLOB)")
+        run(
+            "CREATE TRIGGER IF NOT EXISTS finishing AFTER INSERT ON trials "
+            "BEGIN DELETE FROM held WHERE number = NEW.number; END"
+        )
+        self._run: int = run("SELECT coalesce(max(run), 0) + 1 FROM held").fetchone()[0]
         run("COMMIT")
 
     @contextmanager

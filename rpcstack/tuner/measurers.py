@@ -15,6 +15,7 @@ from tvm.support.popen_pool import PopenWorker
 
 from rpcstack.client import Patience, RemoteError, RpcError, Session
 from rpcstack.client.bridge import bridge
+from rpcstack.descendants import list_descendants
 from rpcstack.host.linux import LinuxHost
 from rpcstack.protocol.tracker import Grant
 
@@ -77,8 +78,8 @@ class Measurer:
     def kill(self) -> None:
         if self._worker:
             self._worker = None
-            with suppress(psutil.NoSuchProcess):
-                for process in [*self._process.children(recursive=True), self._process]:
+            if self._process.is_running():
+                for process in [*list_descendants(self._process.pid), self._process]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
 

@@ -13,6 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import trio
+
+from rpcstack.tvm_release import problem_with_tuning
+
+if problem := problem_with_tuning():  # Before TVM's imports fail in their own words.
+    raise ImportError(problem)
+
 import tvm_ffi
 from tvm.ir.utils import derived_object
 from tvm.s_tir.meta_schedule import runner as stock
@@ -27,7 +33,7 @@ from rpcstack.tuner.dispatcher import Dispatcher
 from rpcstack.tuner.measurers import Artifact, Hook, Hooks, Measurer
 from rpcstack.tuner.retry import Batch, RetryPolicy, Trial
 
-_USUAL_BATCH = 64  # The end of each batch brings a round of references anyway.
+_USUAL_BATCH = 64  # The end of each batch brings a check of each device anyway.
 
 # TVM carries an error through its C++ by name, and makes a RuntimeError of one it does not know.
 tvm_ffi.register_error("NoDevice", NoDevice)
@@ -187,7 +193,7 @@ class _Service:
             self._retry,
             lambda times: statistics.median(times) if times else None,
             cooldown_s=self._cooldown_s,
-            least_between_rounds=_USUAL_BATCH,
+            least_between_checks=_USUAL_BATCH,
         )
         async with dispatcher.running(), together() as nursery:
             async for orders in self._batches:

@@ -1,20 +1,27 @@
-"""What to run on a device that has been granted, and what its answer means. No I/O."""
+"""What to run on a device that has been granted, and what its answer means.
 
+It has no I/O and no clock. Each call is told the time, and leaves what must be done in `actions`.
+"""
+
+from collections import Counter, deque
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-import trio
-
-from rpcstack.client import DeviceLost, Devices, RpcError
-from rpcstack.events import ReferenceFailed, Retrying, Unconfirmed
+from rpcstack.client import DeviceLost, RpcError
+from rpcstack.events import DeviceTally, ReferenceFailed, Retrying, RunEnded, Unconfirmed
+from rpcstack.tuner.actions import Action, Finish, Terms
+from rpcstack.tuner.backlog import Backlog
 from rpcstack.tuner.health import Health
-from rpcstack.tuner.retry import Candidate, Failure, Trial
-from rpcstack.tuner.roster import Device, Roster
-from rpcstack.tuner.speeds import Seconds, Speeds
-from rpcstack.tuner.timings import Timings
+from rpcstack.tuner.noise import REPEATS
+from rpcstack.tuner.readings import Reading, time_in
+from rpcstack.tuner.rests import Rests
+from rpcstack.tuner.retry import Batch, Candidate, Failure, Trial
+from rpcstack.tuner.roster import Device, Presence, Roster
+from rpcstack.tuner.speeds import Speeds, Verdict
+from rpcstack.tuner.timings import Timing, Timings
 
-# With no reference, each device gets this many chances to be the one that works.
-_CHANCES_A_DEVICE = 8
+_NOT_BORNE_OUT = "a later timing of its device was not borne out by another"
 
 
 @dataclass(eq=False)
@@ -27,296 +34,320 @@ class Job:
     is_last_resort: bool = False  # A try on a device that has failed every reference.
     began_at: float | None = None  # Once its session is open.
 
-    @property
-    def took_s(self) -> float:
-        assert self.began_at is not None
-        return trio.current_time() - self.began_at
-
 
 class Planner:
-    """Chooses the job for each granted device, and settles trials, with no I/O.
+    """Passes each job's outcome to the parts that judge it, and acts on their verdicts."""
 
-    A candidate is waiting, running, held until its timing is trusted, or finished.
-    """
-
-    def __init__(
-        self, devices: Devices, seconds: Seconds | None, least_between_rounds: int
-    ) -> None:
-        self._devices = devices
-        self._log = devices.host.log
-        self.roster = Roster(devices)
+    def __init__(self, terms: Terms, now: float) -> None:
+        self.actions: deque[Action] = deque()
         self.jobs: list[Job] = []
-        self._health = Health(self.roster)
-        self._speeds = Speeds(seconds, self._log)
-        self._timings = Timings(self.roster, self._speeds, least_between_rounds, self._put_back)
-        self._fresh: list[Candidate] = []
-        self._again: list[Candidate] = []  # Those that have had a try.
-        self._latest_s: float | None = None  # What the latest reference took, if it is timed.
-        self._active_at = trio.current_time()
+        self._terms = terms
+        self._emit = emit = self.actions.append
+        self.roster = Roster(terms, emit)
+        self.rests = Rests(self.roster, terms, emit)
+        self._health = Health(self.roster, self.rests)
+        self._backlog = Backlog(self._health, self.rests, terms, now)
+        self._speeds = Speeds(terms, emit)
+        self._timings = Timings(self._speeds, terms, emit)
+        self._is_timed = False  # Whether the standard reference gives a time.
+        self._trials: Counter[Device] = Counter()
+        self._references: Counter[Device] = Counter()
 
-    def add(self, candidate: Candidate) -> None:
-        self._fresh.append(candidate)
+    def add(self, candidate: Candidate, now: float) -> None:
+        if self.is_idle:
+            self._timings.expect_a_result(now)
+            self._timings.asking_since = now
+        self._backlog.fresh.append(candidate)
 
     @property
     def untried(self) -> int:
-        return len(self._fresh)
+        return len(self._backlog.fresh)
 
     @property
     def is_idle(self) -> bool:
-        return not (self.jobs or self._fresh or self._again or self._timings.held())
+        return not self.jobs and not self._backlog.has_waiting and self._timings.is_empty
 
     # Choosing
 
-    def demand(self) -> int:
+    def demand(self, now: float) -> int:
         """How many more devices could be put to work."""
         if self.is_idle:
             return 0
-        retries = sum(map(self._may_retry, self._again))
-        owing = sum(not (one.jobs or one.is_gone) for one in self._owing_reference())
+        owing = sum(self._owes_reference(one) for one in self.roster.present() if not one.jobs)
         # A candidate may be waiting for a device that is gone. Grants show that time is passing.
-        is_stuck = self._health.has_reference and bool(self._again) and not self.jobs
-        return max(len(self._fresh) + retries + owing, is_stuck)
+        is_stuck = self._health.has_reference and bool(self._backlog.again) and not self.jobs
+        return max(self._backlog.count_ready(now) + owing, is_stuck)
 
-    def take_job(self, device: Device) -> Job | None:
+    def ready_at(self, device: Device) -> float:
+        """When it has cooled down, and if it is resting, is to be asked again."""
+        cooled_at, rest = device.idle_since + self._terms.cooldown_s, self.rests.of(device)
+        if rest and not self._health.is_in_doubt(device):
+            return max(cooled_at, rest.ask_at)
+        return cooled_at
+
+    def take_job(self, device: Device, now: float) -> Job | None:
         is_free = device.is_proxy or not device.jobs
-        if self.is_idle or not is_free or trio.current_time() < device.ready_at:
+        spare = self._terms.measurers - len(self.jobs)
+        if self.is_idle or not is_free or not spare or now < self.ready_at(device):
             return None
-        if job := self._choose(device):
+        # With fewer measurers than devices, a check that results wait for would wait for its turn.
+        if len(urgent := self._timings.urgent()) >= spare and device not in urgent:
+            return None
+        if job := self._choose(device, now):
             self.jobs.append(job)
-            device.jobs += 1
+            self.roster.occupy(device)
+            self._backlog.idle_since = None
             if not job.is_reference:
-                self._line_of(job.candidate).remove(job.candidate)
+                self._backlog.line_of(job.candidate).remove(job.candidate)
+                self._backlog.running.append(job.candidate)
         return job
 
-    def _choose(self, device: Device) -> Job | None:
-        is_due = device.ailment is not None and trio.current_time() >= device.ask_at
-        if device in self._owing_reference() or (is_due and not self._is_read(device)):
-            if reference := self._health.next_reference(device):
+    def _choose(self, device: Device, now: float) -> Job | None:
+        health = self._health
+        if self.rests.of(device) or self._owes_reference(device):
+            if reference := health.next_reference(device):
                 return Job(device, reference, True)
             # Before everyone rests: it may be the references that have gone bad.
-            waiting = min(self._fresh + self._again, key=lambda one: one.tries, default=None)
+            waiting = self._backlog.least_tried()
             return Job(device, waiting, False, is_last_resort=True) if waiting else None
-        if device.ailment:
+        # Results wait for a timing that is taken again, so it goes to a device that is to be had.
+        is_shared = self._timings.waited_s(device, now) >= self._terms.reply_s
+        may_repeat = not (is_shared and any(one.jobs for one in self.rests.working()))
+        if not (candidate := self._backlog.next_for(device, may_repeat, now)):
             return None
-        for candidate in self._again:
-            if self._may_retry(candidate) and self._suits(candidate, device):
-                # A sickness that strikes the whole farm at once must not use up all its tries.
-                is_stale = len(candidate.failures) > 1 and not device.is_proxy
-                is_stale = is_stale and device.proved_at < candidate.failures[-1].at
-                reference = self._health.next_reference(device) if is_stale else None
-                return Job(device, reference or candidate, reference is not None)
-        return Job(device, self._fresh[0], False) if self._fresh else None
+        # A sickness that strikes the whole farm at once must not use up all its tries.
+        is_stale = len(candidate.failures) > 1 and not device.is_proxy
+        is_stale = is_stale and health.charts[device].proved_at < candidate.failures[-1].at
+        reference = health.next_reference(device) if is_stale else None
+        return Job(device, reference or candidate, reference is not None)
 
-    def _is_read(self, device: Device) -> bool:
-        """A slow device that has done its part in a round waits for the round's result."""
-        return device.ailment == "slow" and self._speeds.is_comparing
-
-    def _owing_reference(self) -> list[Device]:
+    def _owes_reference(self, device: Device) -> bool:
         if not self._health.has_reference:
-            return []
-        wanted = self._timings.wanted()
-        return [one for one in self.roster if self._health.is_in_doubt(one) or one in wanted]
-
-    def _may_retry(self, candidate: Candidate) -> bool:
-        if self._health.has_reference:
-            return candidate.needs_another_try
-        return self._has_no_successor(candidate) and (
-            candidate.needs_another_try or bool(self._untried_by(candidate))
-        )
-
-    def _has_no_successor(self, candidate: Candidate) -> bool:
-        """With no reference, a failed candidate waits for as long as a later one may give one."""
-        is_trying = any(not job.candidate.failures for job in self.jobs)
-        # The builder may itself be waiting for this candidate's result.
-        is_over = candidate.batch.is_full or self._has_idled(60)
-        return is_over and not self._fresh and not is_trying
-
-    def _untried_by(self, candidate: Candidate) -> list[Device]:
-        if len(candidate.failures) >= candidate.policy.losses and all(
-            not failure.error.implicates_candidate for failure in candidate.failures
-        ):
-            return []  # It may be felling them.
-        return [
-            device
-            for device in self.roster.working()
-            if device.failures < _CHANCES_A_DEVICE and not candidate.failures_on(device.address)
-        ]
-
-    def _suits(self, candidate: Candidate, device: Device) -> bool:
-        """A retry waits for the device whose word on it would weigh the most."""
-
-        def prejudice(one: Device) -> tuple[int, int, bool]:
-            address = one.address
-            return candidate.strikes_on(address), candidate.failures_on(address), one.has_erred
-
-        if trio.current_time() < candidate.not_before:
             return False
-        if not candidate.needs_another_try:
-            return device in self._untried_by(candidate)
-        if device.is_proxy or not candidate.failures:
-            return True
-        return all(prejudice(device) <= prejudice(other) for other in self.roster.working())
+        is_due = self._is_compared(device) and self._timings.is_due(device)
+        return is_due or self._health.is_in_doubt(device)
+
+    def _is_compared(self, device: Device) -> bool:
+        return self._is_timed and not device.is_proxy and self.rests.ailment(device) != "sick"
 
     # What became of a job
 
-    def began(self, job: Job) -> None:
-        job.began_at = trio.current_time()
-        candidate = job.candidate
+    def began(self, job: Job, now: float) -> None:
+        job.began_at, candidate = now, job.candidate
         if job.is_reference:
-            job.device.references += 1
+            self._references[job.device] += 1
             return
         candidate.tries += 1
         if candidate.setback:
-            address, reason = candidate.setback
-            self._log(Retrying(candidate.index, reason, str(address)))
+            self._emit(Retrying(candidate.index, *candidate.setback))
 
-    def never_began(self, job: Job) -> None:
-        self._end(job)
+    def never_began(self, job: Job, now: float) -> None:
+        self._end(job, now)
         if not job.is_reference:
-            self._line_of(job.candidate).insert(0, job.candidate)
+            self._backlog.line_of(job.candidate).insert(0, job.candidate)
 
-    def succeeded(self, job: Job, value: Any) -> None:
-        self._end(job)
+    def succeeded(self, job: Job, value: Any, now: float) -> None:
         device, candidate, health = job.device, job.candidate, self._health
-        assert job.began_at is not None
-        device.proved_at = job.began_at
-        reading = self._speeds.read(value, job.took_s)
-        if device.ailment == "sick":
-            self.roster.restore(device)
-            device.speed = None
-        vouched = health.passed(device)
+        took_s, seconds = self._end(job, now), time_in(value, self._terms.seconds)
+        reading = Reading(seconds, took_s, bool(self._terms.seconds)) if seconds else None
+        if self.rests.ailment(device) == "sick":
+            self.rests.restore(device, now)
+        vouched = health.passed(device, now - took_s)
         if not job.is_reference:
-            self._adopt(candidate, reading and reading.took_s)
-        self._choose_standard()
-        if not job.is_reference:
-            trial = Trial(candidate.index, "ok", value, None, candidate.tries, str(device))
-            if reading:
-                self._timings.add(device, candidate, trial, job.took_s)
-            else:
-                device.trials += 1
-                candidate.finish(trial)
-        if candidate is health.standard and self._timings.is_on and not device.is_proxy:
-            if reading:
-                self._timings.add_reading(device, reading)
-            else:
-                self._drop(candidate)
+            self._take_result(job, value, reading)
+        elif candidate is health.standard and self._is_timed and not reading:
+            health.drop(candidate)
+        self._choose_standard(now)
         for failure in vouched:
-            self._timings.vouch(device, failure)
+            if failure.error.failure == "timeout" and self._is_compared(device):
+                self._timings.add_timeout(device, failure)
+            else:
+                failure.standing = "counted"
+        if reading and candidate is health.standard and self._is_compared(device):
+            self._timings.note_reading(device)
+            if verdict := self._speeds.add(device, reading, now):
+                self._act_on(verdict, took_s, now)
 
-    def failed(self, job: Job, error: RpcError) -> None:
-        self._end(job)
-        device, candidate, health = job.device, job.candidate, self._health
-        device.failures += 1
-        device.is_unreachable = isinstance(error, DeviceLost)
+    def _take_result(self, job: Job, value: Any, reading: Reading | None) -> None:
+        device, candidate = job.device, job.candidate
+        is_first = not self._health.has_reference
+        self._health.adopt(candidate)
+        if is_first:  # The farm may only just have recovered, so a new failure must decide.
+            for other in self._backlog:
+                del other.failures[min(other.policy.strikes, other.policy.losses) - 1 :]
+        trial = Trial(candidate.index, "ok", value, None, candidate.tries, str(device.address))
+        if reading and not device.is_proxy:
+            timing = Timing(candidate, device, trial, reading)
+            self._measure_again(self._timings.hear_witness(candidate, timing), _NOT_BORNE_OUT)
+            self._timings.add(timing)
+        else:
+            self._trials[device] += 1
+            self._finish(candidate, trial)
+
+    def failed(self, job: Job, error: RpcError, now: float) -> None:
+        device, candidate, took_s = job.device, job.candidate, self._end(job, now)
+        self._backlog.failures[device] += 1
+        if isinstance(error, DeviceLost):
+            self.roster.lost(device)
         if job.is_reference:
-            if not device.ailment:  # It may never come back to be rested.
-                self._log(ReferenceFailed(str(device), str(error)))
-            device.has_erred = True
-            device.symptom = f"failed a reference: {error}", job.took_s
-            health.failed(device, candidate)
-            self._rest_if_sick(device)
+            if not self.rests.of(device):  # It may never come back to be rested.
+                self._emit(ReferenceFailed(str(device), str(error)))
+            self._health.failed(device, candidate, str(error), took_s)
+            self._rest_if_sick(device, now)
             return
         self._put_back(candidate, device, str(error))
         if job.is_last_resort:
-            self._rest_sick(device)
+            self._rest_sick(device, now)
             return
-        candidate.failures.append(failure := Failure(device.address, error, trio.current_time()))
-        health.doubt(device, failure)
+        candidate.failures.append(failure := Failure(device.address, error, now))
+        self._health.doubt(device, failure)
         if not error.implicates_candidate:  # Trouble that passes should not use up every try.
-            pause_s = self._devices.patience.reply_s / 10 * 2 ** min(len(candidate.failures), 3)
+            pause_s = self._terms.reply_s / 10 * 2 ** min(len(candidate.failures), 3)
             candidate.not_before = failure.at + pause_s
 
-    def could_not_repeat(self, job: Job) -> None:
+    def could_not_repeat(self, job: Job, now: float) -> None:
         """`measure` itself could not run a reference, as when its file has been deleted."""
-        self._end(job)
-        self._drop(job.candidate)
+        self._end(job, now)
+        self._health.drop(job.candidate)
+        self._choose_standard(now)
 
-    def _end(self, job: Job) -> None:
+    def _end(self, job: Job, now: float) -> float:
+        """Return how long it ran."""
+        self._note_if_not_asking(now)
         self.jobs.remove(job)
-        job.device.jobs -= 1
-        self._active_at = trio.current_time()
+        self.roster.vacate(job.device, now)
+        if not job.is_reference:
+            self._backlog.running.remove(job.candidate)
+        if not self.jobs:
+            self._backlog.idle_since = now
+        return 0 if job.began_at is None else now - job.began_at
 
-    def _line_of(self, candidate: Candidate) -> list[Candidate]:
-        return self._again if candidate.tries else self._fresh
+    def _note_if_not_asking(self, now: float) -> None:
+        if len(self.jobs) == self._terms.measurers or not self.demand(now):
+            self._timings.asking_since = now
+
+    # Acting on verdicts
+
+    def _act_on(self, verdict: Verdict, asking_took_s: float, now: float) -> None:
+        device, finding, ratio = verdict
+        if finding == "slow" or finding == "fast":
+            reason = f"takes {ratio:.2g} times as long as the farm's pace"
+            self.rests.rest(device, finding, reason, asking_took_s, now)
+            self._discard(device, f"it was too {finding}")
+            return
+        self.rests.restore(device, now)
+        is_cheap = self._timings.count_held(device) <= REPEATS
+        if finding == "wavered" or (finding == "strayed" and is_cheap):
+            self._discard(device, "its speed wavered")
+        else:
+            self._release(self._timings.release(device))
+
+    def _rest_if_sick(self, device: Device, now: float) -> None:
+        if self._health.has_failed_all(device) and not device.jobs:
+            may_ask_more = self._health.is_last_hope(device) and self._backlog.has_waiting
+            if not may_ask_more:
+                self._rest_sick(device, now)
+
+    def _rest_sick(self, device: Device, now: float) -> None:
+        self._health.start_over(device)
+        self._speeds.forget(device)
+        self.rests.rest(device, "sick", *self._health.charts[device].symptom, now)
+        self._discard(device, "it failed its reference, so its timing is in doubt")
+
+    def _discard(self, device: Device, reason: str) -> None:
+        self._measure_again(self._timings.discard(device), reason)
+
+    def _measure_again(self, timings: list[Timing], reason: str) -> None:
+        for timing in timings:
+            self._put_back(timing.candidate, timing.device, reason)
 
     def _put_back(self, candidate: Candidate, device: Device, reason: str) -> None:
-        candidate.setback = device.address, reason
-        self._again.append(candidate)
+        candidate.setback = reason, str(device)
+        self._backlog.again.append(candidate)
 
-    def _rest_if_sick(self, device: Device) -> None:
-        health = self._health
-        may_ask_more = health.is_last_hope(device) and (self._fresh or self._again)
-        if health.has_failed_all(device) and not device.jobs and not may_ask_more:
-            self._rest_sick(device)
+    def _release(self, timings: list[Timing]) -> None:
+        for timing in timings:
+            self._trials[timing.device] += 1
+            self._finish(timing.candidate, timing.trial)
 
-    def _rest_sick(self, device: Device) -> None:
-        self._health.start_over(device)
-        self.roster.rest(device, "sick", *device.symptom)
-        self._timings.discard(device, "it failed its reference, so its timing is in doubt")
+    def _finish(self, candidate: Candidate, trial: Trial[Any]) -> None:
+        self._measure_again(self._timings.hear_witness(candidate, None), _NOT_BORNE_OUT)
+        candidate.trial = trial
+        self._emit(Finish(candidate, trial))
 
-    # References
-
-    def _adopt(self, candidate: Candidate, took_s: float | None) -> None:
-        for failure in candidate.failures:
-            self.roster[failure.address].has_erred = True
-        candidate.failures.clear()
-        if not self._health.has_reference:
-            # The farm may only just have recovered, so the deciding failure must be a new one.
-            for other in [*self._again, *(job.candidate for job in self.jobs)]:
-                del other.failures[min(other.policy.strikes, other.policy.losses) - 1 :]
-        self._health.latest, self._latest_s = candidate, took_s
-
-    def _drop(self, reference: Candidate) -> None:
-        self._health.drop(reference)
-        self._choose_standard()
-
-    def _choose_standard(self) -> None:
+    def _choose_standard(self, now: float) -> None:
         """Replace one that has gone bad, has no time in it, or takes far longer than the rest."""
-        health = self._health
-        took_s = self._latest_s if health.latest else None
-        if not health.standard or (took_s is not None and self._timings.prefers(took_s)):
-            health.standard = health.latest
-            self._timings.start_afresh(took_s)
+        health, timings = self._health, self._timings
+        better, timings.cheaper = timings.cheaper, None
+        if health.standard and not better and (self._is_timed or timings.is_empty):
+            return
+        confirmed = (*filter(None, [better]), *timings.confirmed())
+        if spare := next((one for one in confirmed if one.candidate.is_repeatable), None):
+            health.standard = spare.candidate
+            self._speeds.carry_over(spare.reading)
+            return
+        held = next((one.candidate for one in timings.held() if one.candidate.is_repeatable), None)
+        health.standard, self._is_timed = held or health.latest, held is not None
+        self._speeds.start_afresh()
+        timings.start_afresh()
+        for device in self.roster:
+            if self.rests.ailment(device) != "sick":
+                self.rests.restore(device, now)
+            if not held:
+                self._release(timings.release(device, is_confirmed=False))
 
-    # Verdicts
+    # As time passes
 
     def stop_waiting(self, since: float) -> None:
         """Nothing has run since then, though devices were granted."""
-        self.roster.give_up_on_unseen(since, self.roster)
+        self.roster.give_up_on_unseen(since)
         for device in self.roster:
             if device.is_gone and self._health.has_reference:
                 self._health.excuse(device)
 
-    def review(self) -> None:
+    def review(self, now: float) -> None:
         """Finish every candidate that can be finished."""
         for device in self.roster:
-            self._rest_if_sick(device)
+            self._rest_if_sick(device, now)
             if device.is_gone:
-                self._timings.discard(device, "it left before its speed was confirmed")
+                self._discard(device, "it left before its speed was confirmed")
+                if not self.rests.of(device):
+                    self._speeds.forget(device)
                 if self._health.has_reference:  # One that reboots may yet vouch for a loss.
                     self._health.excuse(device, losses_too=False)
-        self._timings.review(self._is_timing_awaited())
-        self.roster.keep_one_working()
-        if self._health.has_reference:
-            self._finish({one: trial for one in self._again if (trial := one.verdict())})
-        elif not self.jobs and not any(map(self._may_retry, self._again)):
-            ended = filter(self._has_no_successor, self._again)
-            self._finish({one: one.presumed_verdict() for one in ended})
+        if self._is_timed:
+            self._review_timings(now)
+        self.rests.tell_if_all_rest()
+        settled = self._backlog.take_settled(now)
+        for candidate, trial in settled.items():
+            self._finish(candidate, trial)
+        if unconfirmed := [trial for trial in settled.values() if trial.unconfirmed]:
+            self._emit(Unconfirmed(len(unconfirmed), "the farm", str(unconfirmed[-1].error)))
 
-    def _is_timing_awaited(self) -> bool:
-        """Whether only held timings stand between somebody and their results."""
-        running = (job.candidate for job in self.jobs if not job.is_reference)
-        busy = {one.batch for one in (*self._fresh, *self._again, *running)}
-        held = {one.batch for one in self._timings.held()}
-        return any(batch.is_full for batch in held - busy) or self._has_idled(6)
+    def _review_timings(self, now: float) -> None:
+        @cache
+        def is_awaited(batch: Batch) -> bool:
+            """Only held timings stand between somebody and their results."""
+            is_done = batch.is_full and all(one.batch is not batch for one in self._backlog)
+            return is_done or self._backlog.has_idled(1, now)
 
-    def _has_idled(self, replies: int) -> bool:
-        idle_s = trio.current_time() - self._active_at
-        return not self.jobs and idle_s >= replies * self._devices.patience.reply_s
+        compared = [one for one in self.roster.present() if self._is_compared(one)]
+        for verdict in self._speeds.review(compared, now):
+            self._act_on(verdict, 0, now)
+        self._note_if_not_asking(now)
+        self._timings.review(is_awaited, now)
+        for device in self._timings.stranded(self.rests.working(), now):
+            is_listed = device.presence is Presence.HERE and device.missing_since is None
+            give_up = self._timings.seek_witness if is_listed else self._timings.discard
+            self._measure_again(give_up(device), "it was not free for its speed to be confirmed")
 
-    def _finish(self, trials: dict[Candidate, Trial[Any]]) -> None:
-        for candidate, trial in trials.items():
-            self._again.remove(candidate)
-            candidate.finish(trial)
-        if unconfirmed := [trial for trial in trials.values() if trial.unconfirmed]:
-            self._log(Unconfirmed(len(unconfirmed), "the farm", str(unconfirmed[-1].error)))
+    def summarise(self, now: float) -> None:
+        def tally(one: Device) -> DeviceTally:
+            counts = self._trials[one], self._backlog.failures[one], self._references[one]
+            rested_s, speed = self.rests.rested_s(one, now), self._speeds.speed_of(one)
+            return DeviceTally(str(one), *counts, rested_s, speed)
+
+        if used := sorted(
+            (one for one in self.roster if one.was_seen), key=lambda one: one.address
+        ):
+            self._emit(RunEnded([tally(device) for device in used]))

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
-import trio
 from msgspec import Struct
 
 from rpcstack.client import RpcError, Session
@@ -64,14 +63,10 @@ class Candidate:
     policy: RetryPolicy
     tries: int = 0
     failures: list[Failure] = field(default_factory=list)
-    setback: tuple[Address, str] | None = None  # Where its last try came to nothing, and why.
+    setback: tuple[str, str] | None = None  # Why its last try came to nothing, and where.
     not_before: float = -math.inf
+    is_repeatable: bool = True  # Until it fails as a reference on a device that works.
     trial: Trial[Any] | None = None
-    finished: trio.Event = field(default_factory=trio.Event)
-
-    def finish(self, trial: Trial[Any]) -> None:
-        self.trial = trial
-        self.finished.set()
 
     def strikes_on(self, address: Address) -> int:
         strikes, _ = self._split("in doubt", "counted")

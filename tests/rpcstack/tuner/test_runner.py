@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -73,7 +74,7 @@ def errors(futures):
     return [future.result().error_msg for future in futures]
 
 
-def test_a_batch_of_64_costs_each_device_two_references_at_most(tracker, batch, tmp_path, caplog):
+def test_a_batch_of_64_costs_few_references(tracker, batch, tmp_path, caplog):
     caplog.set_level(logging.INFO, "rpcstack")
     runner, _ = start(tracker, "pair", tmp_path, max_workers=2)
     before = Counter()
@@ -82,12 +83,39 @@ def test_a_batch_of_64_costs_each_device_two_references_at_most(tracker, batch, 
         assert errors(runner.run(inputs)) == [None] * 64
         for one in inputs:  # As MetaSchedule does. One of them is the reference.
             os.remove(one.artifact_path)
-        tallies = caplog.records[-1].msg.devices
+        tallies = caplog.records[-1].event.devices
         references = Counter({tally.device: tally.references for tally in tallies})
         assert len(references - before) == 2
-        assert max((references - before).values()) <= 2
+        assert (references - before).total() <= (2 if before else 6)
         assert not any(tally.failures for tally in tallies)
         before = references
+
+
+# TVM's timer reads this clock of C++'s.
+SLOW_CLOCK = """
+#include <time.h>
+long _ZNSt6chrono3_V212system_clock3nowEv(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (now.tv_sec * 1000000000L + now.tv_nsec) / 10;
+}
+"""
+
+
+def test_a_server_whose_timer_runs_at_a_tenth_sets_no_record(daemons, batch, tmp_path, caplog):
+    compiler = "cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "clock.so"
+    subprocess.run(compiler, input=SLOW_CLOCK, text=True, check=True)
+    tracker = daemons.tracker()
+    false = daemons.server(tracker, runtime="tvm", env={"LD_PRELOAD": str(tmp_path / "clock.so")})
+    for _ in range(2):
+        daemons.server(tracker, runtime="tvm")
+    evaluator = stock.EvaluatorConfig(number=200, repeat=5, min_repeat_ms=0)
+    real = {"evaluator_config": evaluator, "f_run_evaluator": None}
+    runner, _ = start(tracker, "board", tmp_path, max_workers=3, **real)
+
+    assert errors(runner.run(batch(*range(16)))) == [None] * 16
+    assert f"resting {false.address}, which takes 0." in caplog.text
+    assert f"{false.address}: 0 trials" in caplog.text
 
 
 def test_batches_overlap(tracker, batch, tmp_path):
@@ -162,7 +190,7 @@ def test_the_device_cools_down_and_the_stock_attributes_exist(tracker, batch, tm
     errors(runner.run(batch("a", "b", "c")))
     starts = [float(line.split()[1]) for line in diary.read_text().splitlines()]
 
-    assert names(diary) == ["a", "b", "c"]
+    assert names(diary) == ["a", "a", "a", "b", "c", "a"]  # With its references.
     assert all(later - earlier >= 0.7 for earlier, later in pairwise(starts))
     assert (runner.evaluator_config.number, runner.alloc_repeat) == (7, 1)
 

@@ -1,6 +1,7 @@
 """`tune` on a simulated farm, where each test says what a device makes of a candidate."""
 
 import errno
+import itertools
 import subprocess
 from collections import Counter
 from random import Random
@@ -14,6 +15,7 @@ from harness.api import UNLIMITED, Profile, faults
 from harness.history.events import Logged
 from rpcstack import events
 from rpcstack.client import Devices, NoDevice, RemoteError, SessionTimeout
+from rpcstack.host.linux import LinuxHost
 from rpcstack.tasks import background
 from rpcstack.tuner import Journal, RetryPolicy, Shape, is_reference, tune
 from tests.simulated import simulate
@@ -88,8 +90,7 @@ def test_on_a_healthy_farm_references_are_few_and_noise_rests_nobody(count, nois
     random = Random(count)
     run = Run(count, range(100 * count), lambda *_: random.uniform(1 - noise, 1 + noise))
 
-    assert {trial.tries for trial in run.trials} == {1}
-    assert 0 < run.references.total() <= 0.1 * len(run.trials)
+    assert len(run.trials) < len(run.runs) <= 1.1 * len(run.trials)
     assert not run.logged(events.Resting)
 
 
@@ -99,8 +100,9 @@ def test_values_that_are_not_times_cost_no_references():
 
 def test_a_long_first_candidate_does_not_make_references_dear():
     run = Run(2, range(1000), lambda device, candidate, run: 2.0 if candidate < 2 else 0.1)
-    references_s = sum(2.0 if candidate < 2 else 0.1 for _, candidate, is_one in run.runs if is_one)
-    assert references_s <= 0.1 * (2 * 2.0 + 998 * 0.1)
+    long = [candidate for _, candidate, is_one in run.runs if is_one and candidate < 2]
+    assert len(long) <= 3 + 2  # For the first pace, and for each device's first check.
+    assert run.references.total() <= 60
 
 
 def throttled(device, candidate, run):
@@ -166,6 +168,22 @@ def test_a_device_that_another_client_keeps_holds_no_result_back():
     assert max(runs - index for index, runs in enumerate(runs_at_record)) < 110
 
 
+@pytest.mark.parametrize("firsts_s", [(17, 17, 17), (5, 11, 17)])
+def test_another_client_keeps_three_of_four_devices_and_not_always_the_same(firsts_s):
+    async def keep_one(farm, first_s):
+        for for_s in itertools.chain([first_s], itertools.repeat(17)):
+            async with farm.session(limit_s=30):
+                await trio.sleep(for_s)
+
+    async def keep_three(farm, devices):
+        async with trio.open_nursery() as nursery:
+            for first_s in firsts_s:
+                nursery.start_soon(keep_one, farm, first_s)
+
+    run = Run(4, range(64), lambda *_: 0.5, beside=keep_three)
+    assert run.took_s < 1.3 * 32  # On the simulation's clock.
+
+
 def test_a_later_reference_does_not_clear_a_device_whose_repeats_were_slow():
     def behave(device, candidate, run):
         if candidate >= 8 and device == slow and not failed and not run.runs[-1][2]:
@@ -201,7 +219,7 @@ def test_a_slow_device_takes_over_when_the_fast_one_has_gone():
     run = Run(2, range(60), throttled, beside=unplug)
 
     assert run.outcomes == ["ok"] * 60
-    assert len(run.logged(events.Returned)) == len(run.logged(events.FarmSlowed)) == 1
+    assert len(run.logged(events.Returned)) == len(run.logged(events.PaceChanged)) == 1
 
 
 def test_timings_of_a_device_that_leaves_unchecked_are_taken_again():
@@ -301,6 +319,52 @@ def test_the_journal_keeps_only_what_was_proved(tmp_path):
 
     assert repaired.outcomes == ["ok", "ok", "error", "ok"]
     assert (resumed.trials, resumed.runs) == (repaired.trials, [])
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt(journal, count, behave, after, **options):
+    """Return the candidates that it had measured."""
+    measured = set()
+
+    def behave_until_then(device, candidate, run):
+        if len(run.runs) > after and not is_reference():
+            raise Interrupted
+        measured.add(candidate)
+        return behave(device, candidate, run)
+
+    with pytest.raises(AssertionError, match="Interrupted"):
+        Run(count, range(200), behave_until_then, journal=journal, **options)
+    return measured
+
+
+@pytest.mark.parametrize("window", [1024, 16])
+def test_an_interrupted_run_repeats_little(tmp_path, window):
+    journal = Journal(tmp_path / "journal", float)
+    measured = interrupt(journal, 8, lambda *_: 0.1, after=160)
+    resumed = Run(8, range(200), lambda *_: 0.1, journal=journal, shape=Shape(1, 8, window=window))
+    repeated = [one for _, one, is_one in resumed.runs if one in measured and not is_one]
+
+    assert (len(measured) > 150, resumed.values) == (True, {0.1})
+    assert len(repeated) <= len(measured) / 5 or window == 16  # That one must only not stall.
+
+
+def test_saved_timings_that_were_false_are_not_kept_though_their_device_is_mended(tmp_path):
+    journal = Journal(tmp_path / "journal", float)
+    interrupt(journal, 3, lambda d, c, run: 0.3 if d == 0 and run.now > 0.8 else 0.1, after=40)
+    with journal.open("board", range(200)):
+        assert {trial.value for _, trial in journal.held()} == {0.1, 0.3}
+
+    assert Run(3, range(200), lambda *_: 0.1, journal=journal).values == {0.1}
+    with journal.open("board", range(200)) as finished:
+        assert (len(finished), journal.held()) == (200, [])
+
+
+def test_a_kernels_text_reaches_the_log_with_no_control_characters(caplog):
+    LinuxHost().log(events.Retrying(1, "oops\x1b[2J\nWARNING forged", "pi-1"))
+    assert caplog.messages == ["trying trial 1 again after pi-1: oops\\x1b[2J\\nWARNING forged"]
 
 
 def wrapped(cause):
