@@ -7,6 +7,7 @@ import ctypes
 import os
 import sys
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 import psutil
@@ -21,6 +22,23 @@ def adopt_orphans() -> None:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
+def list_descendants(pid: int, recursive: bool = True) -> list[psutil.Process]:
+    """Parents first. psutil's own fails where /proc hides other users' processes."""
+    children = defaultdict(list)
+    for other in psutil.pids():
+        with suppress(OSError, IndexError), open(f"/proc/{other}/stat", "rb") as stat:
+            children[int(stat.read().rpartition(b")")[2].split()[1])].append(other)
+    found, parents = [], [pid]
+    for parent in parents:  # It grows meanwhile.
+        for child in children.pop(parent, ()):
+            with suppress(psutil.Error):
+                # Asked again, since its number may have gone to a stranger.
+                if (process := psutil.Process(child)).ppid() in parents:
+                    found.append(process)
+            parents += [child] * recursive
+    return found
+
+
 def kill_descendants() -> None:
     """Return once no descendant exists. For a subreaper, that is when it has no child."""
     rounds = 0
@@ -28,7 +46,7 @@ def kill_descendants() -> None:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
-            survivors = psutil.Process().children(recursive=True)
+            survivors = list_descendants(os.getpid())
             for process in survivors:
                 with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                     process.kill()

@@ -118,6 +118,7 @@ class Daemons(ExitStack):
         self._count += 1
         log_path = self.folder / f"daemon-{self._count}.log"
         (temporary := self.folder / "tmp").mkdir(exist_ok=True)
+        own = {"TMPDIR": str(temporary), "XDG_STATE_HOME": str(self.folder / "state")}
         with log_path.open("w") as log:
             process = subprocess.Popen(
                 [
@@ -131,7 +132,7 @@ class Daemons(ExitStack):
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=os.environ | {"TMPDIR": str(temporary)} | dict(env),
+                env=os.environ | own | dict(env),
             )
         daemon = Daemon(process, Address("127.0.0.1", port), log_path)
         self.callback(daemon.kill)

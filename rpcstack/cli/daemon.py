@@ -10,7 +10,9 @@ import click
 import trio
 
 from rpcstack.cli.terminal import seconds
+from rpcstack.events import HangupIgnored
 from rpcstack.host import CannotStart
+from rpcstack.host.linux import LinuxHost
 from rpcstack.server.settings import ServerSettings
 from rpcstack.tasks import background
 
@@ -94,11 +96,13 @@ def allow_many_connections() -> None:
 def run_until_stopped(daemon: Callable[[], Awaitable[None]]) -> None:
     async def main() -> None:
         async def stop_on_signal() -> None:
-            await anext(signals)
+            while await anext(signals) == signal.SIGHUP:  # As when its terminal is closed.
+                LinuxHost().log(HangupIgnored())
             running.cancel()
 
         running = trio.CancelScope()
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals, running:
+        heard = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+        with trio.open_signal_receiver(*heard) as signals, running:
             async with background(stop_on_signal):
                 await daemon()
 

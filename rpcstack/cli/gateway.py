@@ -12,8 +12,8 @@ import trio
 
 from rpcstack.cli import daemon
 from rpcstack.cli.logs import daemon_log
-from rpcstack.cli.terminal import host_and_port, printable
-from rpcstack.events import ReloadRefused
+from rpcstack.cli.terminal import host_and_port
+from rpcstack.events import ReloadRefused, printable
 from rpcstack.gateway.check import Finding, check_device
 from rpcstack.gateway.devices import Device, read_devices
 from rpcstack.gateway.service import Gateway

@@ -29,6 +29,7 @@ from rpcstack.server.launcher import Launcher
 from rpcstack.server.policies import find_policy
 from rpcstack.server.serving import serve
 from rpcstack.server.settings import ServerSettings
+from rpcstack.tvm_release import problem_with_serving
 
 _DEFAULT = ServerSettings()
 _STOCK_FLAGS = (
@@ -150,7 +151,10 @@ def _choose(runtime: Literal["python", "tvm"] | None) -> Literal["python", "tvm"
         raise click.UsageError(
             "--runtime tvm needs apache-tvm; install this package's tvm extra: pip install '.[tvm]'"
         )
-    return runtime or ("tvm" if has_tvm else "python")
+    runtime = runtime or ("tvm" if has_tvm else "python")
+    if runtime == "tvm" and (problem := problem_with_serving()):
+        raise click.UsageError(f"{problem}, or run TVM's own server behind `rpcstack gateway`")
+    return runtime
 
 
 def _libraries(names: str) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ import trio
 
 from harness.errors import WrongUse
 from harness.targets.process import reaper
+from rpcstack.descendants import list_descendants
 from rpcstack.tasks import background
 
 _LONGEST_LINE_BYTES = 1 << 16
@@ -69,7 +70,7 @@ class ProcessTree:
     def processes(self, recursive: bool = True) -> list[psutil.Process]:
         """The living, parents first. No other process is ever signalled."""
         living = []
-        for process in psutil.Process(self._process.pid).children(recursive):
+        for process in list_descendants(self._process.pid, recursive):
             with suppress(psutil.NoSuchProcess):
                 if process.status() != psutil.STATUS_ZOMBIE:
                     living.append(process)

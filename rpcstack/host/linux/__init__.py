@@ -53,7 +53,8 @@ class LinuxHost:
 
     def log(self, event: AnyEvent, device: str | None = None) -> None:
         level = logging.WARNING if event.is_trouble else logging.INFO
-        logger.log(level, event, extra={"device": device})
+        if logger.isEnabledFor(level):
+            logger.log(level, event.for_a_log(), extra={"event": event, "device": device})
 
     @asynccontextmanager
     async def work_folder(self) -> AsyncIterator[Path]:

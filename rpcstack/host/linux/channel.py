@@ -63,6 +63,7 @@ class SocketChannel:
         sock.setblocking(True)
         self._socket = sock
         self._slots = activity.slots
+        self._pid = os.getpid()
         self._unread = b""
         self._is_midway = False
         self.is_cut = False
@@ -87,6 +88,8 @@ class SocketChannel:
         return b"" if self.is_cut else data
 
     def send(self, data: bytes) -> int:
+        if os.getpid() != self._pid:  # A kernel has forked, and has returned in both processes.
+            os._exit(0)
         slots = self._slots
         slots[_REPLYING] = 1
         self.is_cut = True  # Until the reply is out.

@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import closing
 
 import psutil
@@ -67,6 +68,28 @@ def test_a_disk_that_is_really_full_costs_one_upload(daemons):
             await session.upload("fits only if the last was removed", bytes(900 << 10))
 
     trio.run(trials)
+
+
+def test_a_daemon_is_ended_where_proc_hides_other_processes(tmp_path):
+    """The first process keeps its powers, so that it is hidden from those that have lost theirs."""
+    mount = "mount -t proc -o hidepid=1,gid=1 proc /proc"
+    script = (
+        f'{mount} && setpriv --bounding-set=-all sh -c \'! cat /proc/1/stat && "$@"\' - "$@"; exit'
+    )
+    box = "unshare", "--map-root-user", "--pid", "--fork", "--mount", "sh", "-c", script, "-"
+    need_namespaces(*box, "true")
+    flags = "--target=rpcstack", "--jobs=1", "-k", "daemonizes, then returns kill-worker"
+    arguments = [*box, sys.executable, "-m", "harness", "run", *flags]
+    ran = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert "rpcstack: 1 held" in ran.stdout, ran.stdout + ran.stderr
+
+
+def test_sighup_is_logged_and_ends_neither_daemon(daemons):
+    tracker = daemons.tracker()
+    for daemon in daemons.server(tracker), tracker:
+        daemon.process.send_signal(signal.SIGHUP)
+        until(lambda daemon=daemon: "got SIGHUP, and goes on" in daemon.log)
+    assert call(tracker.address, "def f(): return 1") == 1
 
 
 def test_without_a_tracker_clients_with_the_key_take_turns(daemons):
