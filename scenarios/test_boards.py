@@ -3,7 +3,7 @@
 import pytest
 
 from harness.api import faults
-from harness.kernels.library import good, ignores_sigterm, slow
+from harness.kernels.library import good, ignores_sigterm, slow, wedges
 
 PASSING = faults.BoardReboots(), faults.BoardFreezes(), faults.BoardLinkDown()
 
@@ -55,3 +55,11 @@ async def test_a_wedged_board_is_cured(farm, cure):
 
     assert run.outcomes == ["ok", "ok"]
     assert (board.ordered_reboots, board.boots) == (1, 2)
+
+
+async def test_several_candidates_each_wedge_the_only_board(farm):
+    """Each reboot cures it, so they do not use up those that it may have in an hour."""
+    await add_board(farm)
+    run = await farm.tune([good, *[wedges] * 4, good])
+
+    assert run.outcomes == ["ok", *["timeout"] * 4, "ok"]

@@ -19,18 +19,21 @@ STOCK_SERVER = [sys.executable, "-m", "tvm.exec.rpc_server", "--host=127.0.0.1",
 STOCK = {"command": STOCK_SERVER, "environment": {"TVM_USE_RUNTIME_LIB": "1"}}
 QUICK = "--heartbeat=0.5", "--relaunch-delay=0.2"
 
-# In a script, $PPID is the job's process, and `exit 99` makes that exit too.
+# In a script, $PPID is the job's process, and `exit 99` makes that exit too. `exit 98` makes it
+# leave a daemon that holds all its descriptors.
 # It has both spellings of the symbol, for every release of TVM.
 JOB = """
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 int job(void) {
   signal(SIGTERM, SIG_IGN);
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   static const char script[] = {%s, 0};
   int status = system(script);
   if (WEXITSTATUS(status) == 99) exit(3);
+  if (WEXITSTATUS(status) == 98) return fork() ? 0 : (sleep(300), _exit(0), 0);
   return status ? -1 : 0;
 }
 void *__TVMAPISetLastError;
@@ -46,7 +49,7 @@ TRACER = (
 def stick_in_a_driver(note):
     """The script of a job that SIGKILL cannot end, until the process in the note does."""
     tracer = f"env -i {sys.executable} -c 'import os; os.closerange(3, 99); {TRACER}' $PPID"
-    return f"({tracer} </dev/null >/dev/null 2>&1 & echo $! >{note}); sleep 300"
+    return f"(cd /; {tracer} </dev/null >/dev/null 2>&1 & echo $! >{note}); sleep 300"
 
 
 @cache

@@ -7,6 +7,7 @@ import trio
 from harness.simulation.host import SimHost
 from harness.simulation.process import Process
 from harness.targets.link import Link
+from rpcstack.host.board import Reboot
 
 _SHUTDOWN_S = 1
 
@@ -21,6 +22,7 @@ class SimBoard:
         self.boots = 0
         self.init: Process | None = None  # While it is on. It adopts every orphan.
         self.ordered_reboots = 0  # By the gateway, power cycles too.
+        self.remembered_reboots: list[Reboot] = []  # On its gateway's disk.
         self._host = host
         self._boot_s = boot_s
 

@@ -22,6 +22,7 @@ from rpcstack.host.board import (
     Outcome,
     Processes,
     ProcessFacts,
+    Reboot,
     Role,
     Unreachable,
 )
@@ -57,6 +58,12 @@ class SimAccess:
         await self._gateway.process.scheduled()
         self._board.reboot()
         return Outcome(0)
+
+    def recall_reboots(self) -> list[Reboot]:
+        return list(self._board.remembered_reboots)
+
+    def remember_reboots(self, reboots: list[Reboot]) -> None:
+        self._board.remembered_reboots = list(reboots)
 
     def close(self) -> None:
         pass

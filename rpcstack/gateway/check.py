@@ -1,5 +1,6 @@
 """Trying a device once, as `--check` does. It never reboots one, or cuts its power."""
 
+import re
 from collections import deque
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,11 @@ from rpcstack.protocol import packets
 from rpcstack.server.settings import ServerSettings
 
 _FIND_PROGRAM = "sh", "-c", 'command -v "$0" >/dev/null'
+_KEEPS_ITS_PORT = "sh", "-c", '! command -v getprop || [ -n "$(getprop persist.adb.tcp.port)" ]'
+_WOULD_BE_STRANDED = (
+    "a reboot would strand it, since it forgets `adb tcpip`; connect it by USB, set "
+    "persist.adb.tcp.port on it, or take out reboot and power_cycle"
+)
 
 
 class Finding(NamedTuple):
@@ -47,6 +53,12 @@ async def check_device(
                     with answer_within(settings.reach_s):
                         if (await board.run([*_FIND_PROGRAM, program], "hook")).status:
                             problems.append(f"reboot runs {program!r}, which is not on the device")
+                if re.fullmatch(r".+:\d+", device.adb or "") and (
+                    device.reboot or device.power_cycle
+                ):
+                    with answer_within(settings.reach_s):
+                        if (await board.run(_KEEPS_ITS_PORT, "hook")).status:
+                            problems.append(_WOULD_BE_STRANDED)
                 server = DeviceServer(host, settings, device, board, Sweeper(settings))
                 async with server.started():
                     if complaint := await server.commands.check_health():

@@ -61,8 +61,8 @@ class DeviceServer:
                 self._finder = JobFinder(before, during, await self._processes())
                 if not before and not self._device.stop:
                     raise BadSetUp(
-                        "its server cannot be seen, as when sudo or a container clears the "
-                        "environment; give the device a stop command"
+                        "its server cannot be seen, as behind sudo or in a container; give the "
+                        "device a stop command"
                     )
                 with answer_within(self._settings.reach_s):
                     await self._board.keep_present_files()  # They are the server's own.
@@ -108,7 +108,7 @@ class DeviceServer:
         if not is_orderly and not finder.has_workers:  # A new offer would prove nothing.
             raise BoardError("its server was ended with the job, which ran inside that process")
         with trio.move_on_after(settings.silence_s if is_orderly else settings.grace_s / 4):
-            await offers.until_offered()
+            await self._until_offered_or_held_up()
         spare = finder.ready_server if offers.is_offered else finder.server
         killed = await self._sweeper.sweep(self._board, "server", spare)
         self._note_kills(killed)
@@ -121,6 +121,14 @@ class DeviceServer:
             await self._board.empty_work_dir()
         if killed or not is_orderly:
             await self._try_a_session()
+
+    async def _until_offered_or_held_up(self) -> None:
+        """A server whose worker has gone may be waiting for a daemon that the job left."""
+        while True:
+            with trio.move_on_after(self._settings.grace_s / 4):
+                return await self._offers.until_offered()
+            if self._finder.has_workers and not self._finder.workers(await self._processes()):
+                return
 
     async def _await_first_offer(self) -> None:
         with trio.move_on_after(start_s := self._settings.start_s):

@@ -45,7 +45,7 @@ class Device(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     tracker_port: Port | None = None
     temp_dir: str | None = None
     boot_s: Annotated[float, Meta(gt=0, le=3600)] = 120
-    reboots_per_hour: Annotated[int, Meta(ge=1, le=3600)] = 6
+    reboots_per_hour: Annotated[int, Meta(ge=1, le=3600)] | None = None
 
     def __post_init__(self) -> None:
         if self.ssh is not None and self.adb is not None:

@@ -9,7 +9,7 @@ class JobFinder:
     def __init__(self, before: Processes, during: Processes, after: Processes) -> None:
         self._own = {one for one in after if one in before}
         # Otherwise a job runs on a thread of the server, as in TVM's Java one, or out of sight.
-        self.has_workers = any(one not in after for one in self._others(during))
+        self.has_workers = bool(before) and any(one not in after for one in self._others(during))
         # Some servers start the next worker before they are asked, as ours does.
         self._spare_workers = sum(one not in after for one in self._others(before))
         if not self._spare_workers:  # Then what is new was started on first use.

@@ -1,15 +1,17 @@
 """What to do next about a device that cannot serve. No I/O and no clock."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from rpcstack.gateway.devices import Device
-from rpcstack.host.board import BadSetUp, BoardError, Unreachable
+from rpcstack.host.board import BadSetUp, BoardError, Reboot, Unreachable
 from rpcstack.server.backoff import longer_backoff
 
 Remedy = Literal["restarting", "unreachable", "rebooting", "power-cycling", "quarantined"]
 
 _RESTARTS_FOR_A_RUNG = 3
+_REBOOTS_IN_VAIN = 6  # In an hour, if the device file sets no limit.
 _HOUR_S = 3600
 
 
@@ -25,7 +27,8 @@ class Ladder:
 
     def __init__(self, relaunch_s: float) -> None:
         self._relaunch_s = relaunch_s
-        self._reboots_at: list[float] = []  # Power cycles too.
+        self.reboots: list[Reboot] = []  # Power cycles too.
+        self.on_reboots_changed: Callable[[], None] = lambda: None
         self.reset()
 
     def reset(self) -> None:
@@ -42,7 +45,14 @@ class Ladder:
         self._booted_at = now
 
     def note_reboot(self, now: float) -> None:
-        self._reboots_at = [*self._recent_reboots(now), now]
+        self.reboots = [*self._recent_reboots(now), Reboot(now)]
+        self.on_reboots_changed()
+
+    def note_good_job(self) -> None:
+        """So its last reboot cured it. Bad kernels must not use up what a failing device gets."""
+        if self.reboots and not self.reboots[-1].has_helped:
+            self.reboots[-1] = self.reboots[-1]._replace(has_helped=True)
+            self.on_reboots_changed()
 
     def note_unsent_reboot(self) -> None:
         """It gets another turn once the device answers."""
@@ -76,7 +86,9 @@ class Ladder:
 
     def _next_rung(self, device: Device, now: float) -> Remedy | None:
         """Each is tried once, and again every hour for as long as the device stays out."""
-        if len(self._recent_reboots(now)) >= device.reboots_per_hour:
+        recent, most = self._recent_reboots(now), device.reboots_per_hour
+        in_vain = sum(not one.has_helped for one in recent)
+        if len(recent) >= most if most else in_vain >= _REBOOTS_IN_VAIN:
             return None
         rungs: dict[Remedy, object] = {
             "rebooting": device.reboot,
@@ -87,5 +99,5 @@ class Ladder:
                 return remedy
         return None
 
-    def _recent_reboots(self, now: float) -> list[float]:
-        return [at for at in self._reboots_at if at > now - _HOUR_S]
+    def _recent_reboots(self, now: float) -> list[Reboot]:
+        return [one for one in self.reboots if one.at > now - _HOUR_S]

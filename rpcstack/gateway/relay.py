@@ -36,6 +36,11 @@ class Relay:
         is_owed = self._requests.count > self._replies.count and not self._has_said_goodbye
         return is_owed and not self._replies.is_midway
 
+    @property
+    def has_worked(self) -> bool:
+        """Whether the server has answered more than the greeting."""
+        return self._replies.count > 1
+
     async def run(self, open_session: Callable[[], Awaitable[Connection]]) -> None:
         try:
             self._server = server = await open_session()

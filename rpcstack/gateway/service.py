@@ -56,10 +56,10 @@ class Gateway:
 
         async def supervise() -> None:
             for other in leaving:
-                if _may_be_renamed(other.last_device, device):
-                    await other.has_ended.wait()
+                if not other.device and _may_be_renamed(other.last_device, device):
+                    await other.has_settled.wait()
             await supervisor.run(must_listen=must_listen)
-            supervisor.has_ended.set()
+            supervisor.has_settled.set()
             del self._supervisors[device.name]
 
         nursery.start_soon(supervise)

@@ -73,6 +73,8 @@ class ServingLoop:
             # A server that is about to report its own timeout must find its client there.
             if not relay.is_job_running:
                 relay.leave_server()
+            if not failure and relay.has_worked:
+                self._ladder.note_good_job()
             await server.clear_up(is_orderly=not failure)
         except BoardError as error:
             raise type(error)(f"{failure}; then {error}") if failure else error from None

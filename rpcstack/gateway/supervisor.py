@@ -1,14 +1,15 @@
 """Keeping one device in service: start its server, serve, and climb the ladder when that fails."""
 
 import traceback
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 import trio
 from msgspec import structs
 
-from rpcstack.events import DeviceOutput, SupervisorCrashed
+from rpcstack.events import DeviceOutput, RebootsNotKept, SupervisorCrashed
 from rpcstack.gateway.deadlines import connect
 from rpcstack.gateway.device_server import DeviceServer
 from rpcstack.gateway.devices import Device
@@ -32,7 +33,7 @@ class Supervisor:
     def __init__(self, host: Host, settings: ServerSettings, device: Device, folder: Path) -> None:
         self.device: Device | None = device  # None once it has left the file.
         self.last_device = device
-        self.has_ended = trio.Event()
+        self.has_settled = trio.Event()  # It has ended after it left the file, or it is back.
         self.settings = structs.replace(settings, name=device.name)
         self._host = host
         self._folder = folder
@@ -44,6 +45,9 @@ class Supervisor:
 
     def change(self, device: Device | None) -> None:
         """A session that is running finishes first."""
+        if device and not self.device:
+            self.has_settled.set()
+            self.has_settled = trio.Event()
         self.device = device
         if not self._is_in_session:
             self._running.cancel()
@@ -73,6 +77,7 @@ class Supervisor:
         access = host.access_board(
             device.location(self._folder), lambda line: host.log(DeviceOutput(line), device.name)
         )
+        self._keep_reboots(access)
         with closing(access):
             async with background() as nursery:
                 await registration.open(nursery)
@@ -82,6 +87,22 @@ class Supervisor:
                         await self._serve(device, access, loop)
                     except OSError as error:
                         await self._recover(device, access, error)
+
+    def _keep_reboots(self, access: BoardAccess) -> None:
+        def save() -> None:
+            with self._telling_if_not_kept():
+                access.remember_reboots(self._ladder.reboots)
+
+        with self._telling_if_not_kept():
+            self._ladder.reboots = self._ladder.reboots or access.recall_reboots()
+        self._ladder.on_reboots_changed = save
+
+    @contextmanager
+    def _telling_if_not_kept(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._host.log(RebootsNotKept(str(error)), self.settings.name)
 
     async def _note_listening(self, _: object) -> None:
         self._has_listened = True

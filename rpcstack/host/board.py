@@ -55,6 +55,13 @@ class ProcessFacts(NamedTuple):
 Processes = dict[BoardProcess, ProcessFacts]
 
 
+class Reboot(NamedTuple):
+    """A reboot or a power cycle that a gateway ordered."""
+
+    at: float  # On trio's clock.
+    has_helped: bool = False  # The device went on to run a job to its end.
+
+
 class Outcome(NamedTuple):
     """How a command ended."""
 
@@ -96,7 +103,7 @@ class Board(Protocol):
     async def processes(
         self, role: Role | None, watched: Collection[BoardProcess] = ()
     ) -> Processes:
-        """The living with that role's mark.
+        """The living with that role's mark, or for the server, with none but in the work folder.
 
         None stands for every role of earlier connections. A mark cannot be read once a process has
         begun to exit, so the watched, and a role's children, are listed without one too.
@@ -120,5 +127,10 @@ class BoardAccess(Protocol):
 
     async def run_here(self, command: Sequence[str]) -> Outcome:
         """On this machine, as for a power switch. Cancelling this kills the command."""
+
+    def recall_reboots(self) -> list[Reboot]:
+        """As any earlier gateway of this machine last remembered them."""
+
+    def remember_reboots(self, reboots: list[Reboot]) -> None: ...
 
     def close(self) -> None: ...

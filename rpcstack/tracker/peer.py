@@ -34,6 +34,7 @@ class Peer:
         self.client = connection.peer.host  # With its user, if it has given one.
         self.held: tuple[str, float] | None = None  # By which client, and since when.
         self.last_status: object = None  # That was recorded.
+        self._alias: str | None = None
         self._outbox = bytearray()
         self._filled = trio.Event()
         self._emptied: trio.Event | None = None
@@ -61,14 +62,17 @@ class Peer:
         return trio.current_time() + (_UNANSWERED_S - self.connection.silent_s())
 
     def update(self, news: dict[str, Any]) -> None:
-        fields = self.fields | news
+        fields = self.fields | news | ({"name": self._alias} if self._alias else {})
         host, port = tracker.read_info(fields).addr or (None, 0)
         # TVM's own summary needs an address on every server.
         self.fields = fields | {"addr": [host or self.connection.peer.host, port]}
         self.info = tracker.convert(self.fields, ServerInfo)
         self.lease.promised_s = self.info.heartbeat_s
 
-    def name_device(self, key: str, address: Address) -> None:
+    def name_device(self, key: str, address: Address, is_name_taken: bool) -> None:
+        if is_name_taken:
+            self._alias = f"{self.info.name}@{address}"
+            self.update({})
         self.key, self.device = key, self.info.name or str(address)
 
     def name_user(self, user: str) -> None:

@@ -51,6 +51,7 @@ class Tracker:
         self._scheduler: Scheduler[Peer] = Scheduler()
         self._activity = Activity(sink, self._scheduler) if sink else None
         self._servers: dict[Peer, None] = {}  # In order of admitted.
+        self._named: dict[str, Peer] = {}  # Gateways' devices.
         self._silent: dict[str, Peer] = {}  # By key and address.
         self._keys: OrderedDict[str, None] = OrderedDict()  # The latest that had a device.
         self._running = trio.CancelScope()
@@ -216,9 +217,19 @@ class Tracker:
 
     def _name_device(self, peer: Peer, key: str, address: Address) -> None:
         if not peer.device:
-            peer.name_device(key, address)
+            peer.name_device(key, address, self._is_name_taken(peer))
             if self._activity:
                 self._activity.changed(peer, "joined")
+
+    def _is_name_taken(self, peer: Peer) -> bool:
+        """By a device of another gateway. The same address is the same device, come back."""
+        if not (name := peer.info.name):
+            return False
+        owner = self._named.get(name)
+        if owner and owner.info.addr != peer.info.addr:
+            return True
+        self._named[name] = peer
+        return False
 
     def _enlist(self, peer: Peer) -> None:
         if peer not in self._servers:
@@ -241,6 +252,8 @@ class Tracker:
             self._activity.changed(peer, "left")
         if self._silent.get(str(peer)) is peer:
             del self._silent[str(peer)]
+        if self._named.get(peer.device) is peer:
+            del self._named[peer.device]
         if peer in self._servers:
             del self._servers[peer]
             if peer.has_offered and peer.info.device_key is not None:

@@ -92,7 +92,7 @@ def poor_tools(folder, shell="mksh", box="toybox"):
     """A folder to be all of PATH. By default it has Android's shell and tools, and few of those."""
     folder.mkdir()
     (folder / "sh").symlink_to(shutil.which(shell))
-    for name in "env", "grep", "find", "mkdir", "mv", "chmod", "rm", "rmdir", "sleep":
+    for name in "env", "grep", "find", "ls", "mkdir", "mv", "chmod", "rm", "rmdir", "sleep":
         (folder / name).symlink_to(shutil.which(box))
     return folder
 

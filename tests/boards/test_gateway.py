@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import trio
@@ -189,6 +190,37 @@ def test_words_stay_words(tmp_path, way):
     folder, temporary = ran.stdout.partition("exited with code 4: ")[2].strip().split("; ")
     assert folder == temporary
     assert folder.startswith(f"{board.temp_dir}/rpcstack-")
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+@pytest.mark.parametrize("tracker_port", [{}, {"tracker_port": 9190}], ids=["any port", "an app's"])
+def test_the_private_tracker_is_closed_to_the_phones_network(daemons, tmp_path, way, tracker_port):
+    with Board(tmp_path, way) as board:
+        gateway = Gateway(daemons, {"name": "pi", **STOCK, **board.where, **tracker_port})
+        assert gateway.run() == "ok"
+        table = Path(f"/proc/{board.processes()[0].pid}/net")
+        rows = [row.split() for name in ("tcp", "tcp6") for row in (table / name).open()]
+        hosts = [row[1].split(":") for row in rows if row[3] == "0A"]
+        assert {int(port, 16) for host, port in hosts if not int(host, 16)} == {5555}
+
+        gateway.daemon.process.terminate()
+        gateway.daemon.process.wait()
+        assert subprocess.check_output(["adb", "reverse", "--list"]).split() == []
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+def test_check_finds_a_phone_that_a_reboot_would_strand(tmp_path, way):
+    with Board(tmp_path, way) as board:
+        device = {"name": "pi", **STOCK, **board.where, "reboot": board.reboot}
+        file = write_devices(tmp_path / "devices.toml", device)
+        said = {}
+        for port in "", "5555":
+            (board.folder / "bin/getprop").write_text(f"#!/bin/sh\necho {port}")
+            (board.folder / "bin/getprop").chmod(0o755)
+            said[port] = command("rpcstack", "gateway", file, "--check").stdout
+
+    assert "a reboot would strand it" in said[""]
+    assert said["5555"].startswith("pi: ok")
 
 
 def test_check_says_what_is_wrong(tmp_path):

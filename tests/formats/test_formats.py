@@ -3,6 +3,9 @@
 import shutil
 from pathlib import Path
 
+import pytest
+import trio
+
 from harness.explore.plan import Plan
 from harness.records import read_night
 from harness.report import write_reports
@@ -11,6 +14,7 @@ from harness.results.expectations import Expectations
 from harness.results.night import QueueAccount
 from harness.runner.lookup import find_target
 from rpcstack.gateway.devices import read_devices
+from rpcstack.host.linux.boards.reboot_file import RebootFile
 from rpcstack.tuner import Journal, Trial
 
 ONE = Path(__file__).with_name("1")
@@ -45,6 +49,19 @@ def test_a_journal(tmp_path):
 def test_a_device_file():
     found = [(one.name, one.key, one.reboot) for one in read_devices(ONE / "devices.toml")]
     assert found == [("pi-1", "rasp4b", ("sudo", "reboot")), ("phone-1", "android", ())]
+
+
+def test_a_gateways_count_of_reboots(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "rpcstack").mkdir()
+    shutil.copy(ONE / "reboots.json", tmp_path / "rpcstack")
+
+    async def read():
+        return RebootFile("reboots").read()
+
+    first, second = trio.run(read)
+    assert (first.has_helped, second.has_helped) == (False, True)
+    assert second.at - first.at == pytest.approx(600, abs=1)
 
 
 def test_a_trackers_record():

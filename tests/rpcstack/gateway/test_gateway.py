@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from harness.records import read_night
 from rpcstack.client import DeviceLost, SessionTimeout, WorkerCrashed
 from rpcstack.protocol.handshake import WRONG_KEY
-from tests.daemons import OLD_SERVER, call, command, is_alive, summary, until
+from tests.daemons import OLD_SERVER, Daemons, call, command, is_alive, summary, until
 from tests.gateways import (
     QUICK,
     STOCK,
@@ -153,7 +154,7 @@ def test_an_app_is_ended_only_by_stop(daemons, tmp_path):
     server = " ".join(STOCK_SERVER).format(
         port=port, port_end=port + 9, tracker=f"127.0.0.1:{port + 9}", key="app"
     )
-    unmarked = f"env -u RPCSTACK_MARK TVM_USE_RUNTIME_LIB=1 setsid {server}"
+    unmarked = f"env -C / -u RPCSTACK_MARK TVM_USE_RUNTIME_LIB=1 setsid {server}"
     app = {
         "name": "phone",
         "command": ["sh", "-c", f"{unmarked} >/dev/null 2>&1 & echo $! >{note}"],
@@ -178,7 +179,7 @@ def test_an_app_is_ended_only_by_stop(daemons, tmp_path):
 
 
 def test_a_server_that_hides_its_processes_needs_stop(daemons, tmp_path):
-    hidden = ["env", "-u", "RPCSTACK_MARK", "timeout", "10", *OURS]
+    hidden = ["env", "-C", "/", "-u", "RPCSTACK_MARK", "timeout", "10", *OURS]
     gateway = Gateway(daemons, {"name": "pi", "command": hidden}, flags=["--silent"])
     assert (
         "give the device a stop command"
@@ -279,6 +280,77 @@ def test_a_renamed_app_finishes_its_session_before_it_is_stopped(daemons, tmp_pa
         assert job.result() == "ok"
     gateway.until_idle("new")
     assert not (tmp_path / "harm").exists()
+
+
+def test_a_replaced_device_is_put_back_beside_its_successor(daemons, tmp_path):
+    old, new = ({"name": name, **STOCK} for name in ("dev-a", "dev-b"))
+    gateway = Gateway(daemons, old)
+    with ThreadPoolExecutor() as pool:
+        wait = f"touch {tmp_path}/running; until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+        job = pool.submit(gateway.run, wait, limit_s=120)
+        until((tmp_path / "running").exists)
+        gateway.reload(new)
+        until(lambda: "removed dev-a" in gateway.daemon.log)
+        gateway.reload(old, new)
+        try:
+            gateway.until_idle("dev-b")
+        finally:
+            (tmp_path / "go").touch()
+    assert job.result() == "ok"
+    gateway.until_idle("dev-a")
+
+
+def test_the_count_of_reboots_outlasts_the_gateway(daemons, tmp_path):
+    switch = ["sh", "-c", f"echo cut >>{tmp_path}/cuts"]
+    device = {"name": "pi", "command": ["false"], "power_cycle": switch, "reboots_per_hour": 1}
+    gateway = Gateway(daemons, device, flags=["--relaunch-delay=0.01"])
+    for _ in range(2):
+        until(lambda: "quarantined" in gateway.daemon.log)
+        gateway.daemon.kill()
+        gateway.start()
+    assert (tmp_path / "cuts").read_text() == "cut\n"
+
+    (saved,) = (tmp_path / "state/rpcstack").iterdir()
+    gateway.daemon.kill()
+    saved.write_text("{")
+    gateway.start()
+    until(lambda: "does not outlast the gateway" in gateway.daemon.log)
+
+
+def test_a_good_jobs_daemon_holds_up_its_server(daemons):
+    """Nothing waits out the three heartbeats in which a server must offer itself again."""
+    gateway = Gateway(daemons, {"name": "pi", **STOCK}, flags=["--heartbeat=600"])
+    assert [gateway.run("exit 98"), gateway.run()] == ["ok", "ok"]
+    assert "killed 1 leftover process(es)" in gateway.daemon.log
+
+
+def test_a_daemon_that_clears_its_environment(daemons, tmp_path):
+    gateway = Gateway(daemons, {"name": "pi", **STOCK})
+    daemon = f"setsid env -i /bin/sh -c 'echo $$ >{tmp_path}/daemon; exec /bin/sleep 300'"
+    wait = f"until [ -s {tmp_path}/daemon ]; do sleep 0.01; done"
+    assert gateway.run(f"mkdir in; cd in; {daemon} & {wait}") == "ok"
+
+    assert gateway.run() == "ok"
+    assert "killed 1 leftover process(es): sleep" in gateway.daemon.log
+
+
+def test_a_job_is_the_first_to_go_when_memory_runs_out(daemons):
+    gateway = Gateway(daemons, {"name": "pi", **STOCK})
+    assert gateway.run("[ $(cat /proc/self/oom_score_adj) = 1000 ]") == "ok"
+
+
+def test_two_gateways_each_have_a_device_of_one_name(daemons, tmp_path):
+    tracker = daemons.tracker("--record=record")
+    device = {"name": "phone-1", "command": OURS}
+    Gateway(daemons, device, tracker=tracker).until_idle("phone-1")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    second = Gateway(daemons.enter_context(Daemons(elsewhere)), device, tracker=tracker)
+    second.until_idle(alias := f"phone-1@{second.daemon.address}")
+    tracker.process.terminate()
+    tracker.process.wait()
+
+    night = read_night(tmp_path / "record")
+    assert {one.name for one in night.devices} == {"phone-1", alias}
 
 
 def test_a_script_round_the_server_keeps_its_helpers_and_a_job_does_not(daemons):

@@ -12,7 +12,7 @@ PLAIN = Device("pi", "board", ("serve",), ssh="pi")
 FULL = structs.replace(PLAIN, reboot=("reboot",), power_cycle=("switch",))
 
 
-def climb(device, error, for_s, is_cured=False):
+def climb(device, error, for_s, is_cured=False, does_work=False):
     """Each remedy, with its time, for a device that fails a second after each start."""
     ladder, now, steps = Ladder(relaunch_s=5), 0, []
     while now < for_s:
@@ -22,6 +22,8 @@ def climb(device, error, for_s, is_cured=False):
             ladder.note_reboot(now)
             if is_cured:
                 ladder.reset()
+            if does_work:
+                ladder.note_good_job()
         now += pause_s + 1
     return steps
 
@@ -62,6 +64,15 @@ def test_reboots_are_rate_limited_even_if_each_helps_for_a_moment():
     times = [now for now, remedy, _ in steps if remedy in ("rebooting", "power-cycling")]
     assert len(times) > 50
     assert min(later - earlier for earlier, later in zip(times, times[6:], strict=False)) >= 3600
+
+
+def test_reboots_that_let_it_work_count_only_against_a_stated_limit():
+    def count(device):
+        steps = climb(device, BoardError(), 3000, is_cured=True, does_work=True)
+        return [remedy for _, remedy, _ in steps].count("rebooting")
+
+    assert count(FULL) > 100
+    assert count(structs.replace(FULL, reboots_per_hour=2)) == 2
 
 
 def test_an_error_of_this_machine_reboots_nothing():

@@ -150,10 +150,27 @@ async def test_a_process_whose_main_thread_has_ended_is_found(tmp_path):
         assert len(list(Path(f"/proc/{pid}").glob("task/*"))) <= 1
 
 
+async def test_a_process_without_the_mark_is_ours_if_it_is_in_the_work_folder(tmp_path):
+    source = (
+        "import subprocess\nos.mkdir('in')\n"
+        "child = subprocess.Popen(['/bin/sleep', '60'], env={}, cwd='in')\n"
+        f"print(child.pid, file=open('{tmp_path}/pid', 'w'))"
+    )
+    async with connected(tmp_path) as board, connected(tmp_path, "other") as other:
+        await python(board, source)
+        stray, hook = (
+            psutil.Process(int((tmp_path / "pid").read_text())),
+            await daemon(board, "hook"),
+        )
+        assert await Sweeper(SETTINGS).sweep(other, "server") == []
+        assert await Sweeper(SETTINGS).sweep(board, "server") == ["sleep"]
+        assert (is_alive(stray), is_alive(hook)) == (False, True)
+
+
 async def test_a_child_without_the_mark_is_waited_for_and_never_signalled(tmp_path):
     source = (
         "import subprocess\nif not os.fork():\n"
-        "    child = subprocess.Popen(['/bin/sleep', '60'], env={})\n"
+        "    child = subprocess.Popen(['/bin/sleep', '60'], env={}, cwd='/')\n"
         f"    print(child.pid, file=open('{tmp_path}/pid', 'w'), flush=True); time.sleep(60)"
     )
     async with connected(tmp_path) as board:

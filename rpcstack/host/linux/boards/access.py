@@ -15,11 +15,12 @@ from typing import NoReturn
 import trio
 
 from rpcstack.folders import make_private
-from rpcstack.host.board import BadSetUp, Board, Location, OnOutput, Outcome
+from rpcstack.host.board import BadSetUp, Board, Location, OnOutput, Outcome, Reboot
 from rpcstack.host.linux.boards import transport
 from rpcstack.host.linux.boards.adb import Adb
 from rpcstack.host.linux.boards.board import ShellBoard
 from rpcstack.host.linux.boards.local import Local
+from rpcstack.host.linux.boards.reboot_file import RebootFile
 from rpcstack.host.linux.boards.shell import Shell
 from rpcstack.host.linux.boards.ssh import Ssh
 from rpcstack.tasks import background
@@ -45,6 +46,7 @@ class ShellAccess:
         self._device = _digest(location.name, None if far_away else here)
         self._name = f"rpcstack-{_digest(location.name, far_away or here)}"
         self._private = Path(tempfile.gettempdir(), f"{self._name}-{os.geteuid()}")
+        self._reboots = RebootFile(_digest(location.name, far_away or location.folder))
         self._claim: socket.socket | None = None
 
     @asynccontextmanager
@@ -73,6 +75,12 @@ class ShellAccess:
     async def run_here(self, command: Sequence[str]) -> Outcome:
         status, output = await transport.run(command, self._location.folder)
         return Outcome(status, "; ".join(output.splitlines()[-3:]))
+
+    def recall_reboots(self) -> list[Reboot]:
+        return self._reboots.read()
+
+    def remember_reboots(self, reboots: list[Reboot]) -> None:
+        self._reboots.write(reboots)
 
     def close(self) -> None:
         if self._claim:

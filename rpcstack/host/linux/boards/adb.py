@@ -1,5 +1,6 @@
 """A device behind the system's `adb`."""
 
+import random
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from rpcstack.host.board import BadSetUp, BoardError, Outcome, Unreachable
 from rpcstack.host.linux.boards import transport
 
+_FAR_PORTS, _PORTS_TO_TRY = range(20_000, 32_768), 3  # Below those that Linux hands out.
 _REFUSALS = {
     "unauthorized": "the phone has not authorised this machine; accept the prompt on its screen",
     "permissions": "this user may not open the phone's USB port; see adb's udev rules",
@@ -39,10 +41,26 @@ class Adb:
         return ["adb", "-s", self._serial, "shell", command]
 
     async def forward(self, port: int) -> int:
-        return await self._add("forward", 0, port)
+        outcome = await self._adb("forward", "tcp:0", f"tcp:{port}")
+        if outcome.status or not outcome.last_words.isdecimal():
+            raise BoardError(f"adb forward has failed: {outcome.last_words}")
+        self._note("forward", int(outcome.last_words), port)
+        return int(outcome.last_words)
 
     async def reverse(self, port: int, far_port: int | None) -> int:
-        return await self._add("reverse", far_port or 0, port)
+        """`adb reverse` takes no address, and would open the port to the phone's Wi-Fi.
+
+        adbd's own service does take one, but then it cannot choose the port.
+        """
+        if far_port:
+            await self._adb("reverse", "--remove", f"tcp:{far_port}")
+        for listens in [far_port] if far_port else random.sample(_FAR_PORTS, _PORTS_TO_TRY):
+            service = f"reverse:forward:norebind:tcp:localhost:{listens};tcp:{port}"
+            outcome = await self._adb("raw", service)
+            if await self._find("reverse", listens, port):  # The service's answer may be lost.
+                self._note("reverse", listens, port)
+                return listens
+        raise BoardError(f"adb's reverse forward has failed: {outcome.last_words}")
 
     def explain(self, last_words: str) -> OSError:
         for sign, meaning in _REFUSALS.items():
@@ -54,23 +72,23 @@ class Adb:
         with suppress(OSError):
             await self._remove_forwards()
 
-    async def _add(self, verb: str, listens: int, leads_to: int) -> int:
-        outcome = await self._adb(verb, f"tcp:{listens}", f"tcp:{leads_to}")
-        if outcome.status or not (listens or outcome.last_words.isdecimal()):
-            raise BoardError(f"adb {verb} has failed: {outcome.last_words}")
-        listens = listens or int(outcome.last_words)
+    def _note(self, verb: str, listens: int, leads_to: int) -> None:
         with self._notes.open("a") as notes:
             print(verb, f"tcp:{listens}", f"tcp:{leads_to}", file=notes)
-        return listens
+
+    async def _find(self, verb: str, listens: int, leads_to: int) -> str | None:
+        """What adb calls such a forward, which differs between releases."""
+        listed = (await self._adb(verb, "--list")).last_words
+        found = re.search(rf" (tcp:(?:localhost:)?{listens}) tcp:{leads_to}\b", listed)
+        return found[1] if found else None
 
     async def _remove_forwards(self) -> None:
         """Unless they went when the device did: their ports may be somebody else's by now."""
         if self._notes.exists():
-            for note in self._notes.read_text().splitlines():
-                verb, *ports = note.split()
-                listed = (await self._adb(verb, "--list")).last_words.splitlines()
-                if any(line.split()[1:] == ports for line in listed):
-                    await self._adb(verb, "--remove", *ports[:1])
+            notes = re.findall(r"(\w+) tcp:(\d+) tcp:(\d+)", self._notes.read_text())
+            for verb, listens, leads_to in notes:
+                if name := await self._find(verb, int(listens), int(leads_to)):
+                    await self._adb(verb, "--remove", name)
             self._notes.unlink()
 
     async def _adb(self, *arguments: str) -> Outcome:

@@ -1,5 +1,5 @@
 # What a gateway asks of a device. It is sent to a plain `sh`, followed by one call on each line.
-# Beside the shell, it needs only env, grep, find, mkdir, mv, chmod, rm, rmdir and sleep.
+# Beside the shell, it needs only env, grep, find, ls, mkdir, mv, chmod, rm, rmdir and sleep.
 #
 # $device stays the same for a device, and $connection is new each time. Every process that is
 # started here has RPCSTACK_MARK=$device-$connection-ROLE in its environment.
@@ -22,12 +22,28 @@ answer() {
   echo "$connection $1 done $2"
 }
 
+# Sets $strays to the files of the processes that have cleared their mark, but whose current folder
+# is in a work folder that begins so.
+find_strays() {
+  inside=
+  # Only a link's text still names a folder that the server has removed.
+  for word in $(ls -ldn /proc/[0-9]*/cwd 2>/dev/null | grep -F "/rpcstack-$1"); do
+    case $word in /proc/*/cwd) inside="$inside ${word%/cwd}/environ" ;; esac
+  done
+  [ -n "$inside" ] || return
+  known=$(grep -ls "RPCSTACK_MARK=$device-" $inside) # Android's grep has no -L.
+  for file in $inside; do
+    case $known in *"$file"*) ;; *) strays="$strays $file" ;; esac
+  done
+}
+
 # Sets $found to the pids whose mark begins so, and $children to those of their children that show
 # no mark. A process shows none once it has begun to exit, though it may then stick in a driver.
 marked() {
-  mark="RPCSTACK_MARK=$1" found=' ' children=
+  mark="RPCSTACK_MARK=$1" found=' ' children= strays=
+  case $1 in *-hook | *-reboot) ;; *) find_strays "${1%-server}" ;; esac
   set -- -e '^State:.Z'
-  for file in $(grep -ls "$mark" /proc/[0-9]*/environ); do
+  for file in $(grep -ls "$mark" /proc/[0-9]*/environ) $strays; do
     file=${file#/proc/}
     found="$found${file%/environ} "
     set -- "$@" -e "^PPid:.${file%/environ}\$"
@@ -153,6 +169,8 @@ empty_work_dir() {
 # ROLE PROGRAM ARGUMENT...: becomes that command. A relative path is taken from where sh began.
 exec_marked() {
   RPCSTACK_MARK=$device-$connection-$1
+  # If memory runs out, a job must be chosen. Under adbd it would outlive Android's system server.
+  [ "$1" != server ] || { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
   program=$2
   shift 2
   case $program in /*) ;; */*) program=$home/$program ;; esac
