@@ -3,7 +3,17 @@
 import pytest
 
 from harness.api import faults
-from harness.kernels.library import CARELESS, chatters, good, hang, inspects, litters, meddles
+from harness.kernels.library import (
+    CARELESS,
+    chatters,
+    forks,
+    good,
+    hang,
+    inspects,
+    litters,
+    meddles,
+    slow,
+)
 
 each_policy = pytest.mark.parametrize("policy", ["kill-worker", "exit", "finish"])
 
@@ -17,6 +27,16 @@ async def test_a_careless_kernel(farm, policy, kernel):
     farm.answer_for(f"a job {kernel.name}", await farm.attempt(kernel))
 
     assert (await farm.attempt(good)).outcome == "ok"
+
+
+@pytest.mark.parametrize("policy", ["kill-worker", "finish"])
+async def test_a_kernel_that_forks_answers_once(farm, policy):
+    """A second reply would be taken for that of the session's next call."""
+    farm.needs("processes", "launcher")
+    await farm.add_device(on_timeout=policy)
+    async with farm.session(limit_s=3 * farm.limits.session_s) as session:
+        for kernel in forks, slow(farm.limits.session_s / 2), good:
+            await session.run(kernel)
 
 
 @pytest.mark.parametrize("policy", ["kill-worker", "finish"])

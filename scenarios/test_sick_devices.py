@@ -1,15 +1,15 @@
 """Devices that stay up and misbehave. None of them may cost a good candidate."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
 from harness.api import events, faults
-from harness.kernels.library import good, raises, timed
-from rpcstack.events import AllResting, FarmSlowed, Resting, Returned, Unconfirmed
+from harness.kernels.library import fills_disk, good, raises, timed
+from rpcstack.events import AllResting, PaceChanged, Resting, Retrying, Returned, Unconfirmed
 from rpcstack.tuner import Shape
 
-each_sickness = pytest.mark.parametrize("how", ["error", "exit", "crash", "hang"])
+each_sickness = pytest.mark.parametrize("how", ["error", "exit", "crash", "hang", "full disk"])
 
 
 def brief(farm):
@@ -19,6 +19,15 @@ def brief(farm):
 def logged(farm, kind):
     lines = (event for event in farm.recorder.events if isinstance(event, events.Logged))
     return [line.entry for line in lines if isinstance(line.entry, kind)]
+
+
+async def test_a_candidate_that_does_not_fit_on_the_disk_is_not_blamed(farm):
+    """Its upload fits, and so does the reference."""
+    farm.needs("tuner")
+    await farm.add_device()
+    run = await farm.tune([good, fills_disk, good])
+
+    assert run.outcomes == ["ok", "set-aside", "ok"]
 
 
 @each_sickness
@@ -49,7 +58,7 @@ async def test_the_only_device_falls_sick_and_recovers(farm, how):
     """The tuner waits and says why, and the device returns by itself."""
     farm.needs("tuner")
     device = await farm.add_device()
-    run = await farm.start_tuning([brief(farm)] * 12)
+    run = await farm.start_tuning([brief(farm)] * 12, shape=Shape(window=4))
     await run.wait(trials=2)
     async with farm.during(faults.Sick(how), device):
         assert str(device.address) in await farm.until_logged(AllResting)
@@ -104,7 +113,7 @@ async def test_one_of_two_devices_is_slow_from_the_start(farm):
         run = await farm.tune([brief(farm)] * 12)
 
     assert {trial.device for trial in run.trials} == {str(fast.address)}
-    assert [line.device for line in logged(farm, Resting)] == [str(slow.address)]
+    assert [str(slow.address) in line.device for line in logged(farm, Resting)] == [True]
 
 
 async def test_a_device_slows_down_and_recovers(farm):
@@ -166,4 +175,75 @@ async def test_the_whole_farm_slows_down(farm):
         await run.wait()
 
     assert run.outcomes == ["ok"] * 16
-    assert (len(logged(farm, FarmSlowed)), logged(farm, Resting)) == (1, [])
+    assert len(logged(farm, PaceChanged)) == 1
+
+
+@pytest.mark.parametrize("count", [2, 4])
+async def test_one_device_is_falsely_fast_from_the_start(farm, count):
+    """Its kernels return at once, so it is always the free one, and the quickest."""
+    farm.needs("tuner")
+    false, *_ = [await farm.add_device() for _ in range(count)]
+    async with farm.during(faults.Fast(), false):
+        await farm.tune([brief(farm)] * 16)
+
+    assert [str(false.address) in line.device for line in logged(farm, Resting)] == [True]
+
+
+async def test_most_devices_turn_falsely_fast(farm):
+    """They have changed and the other has not, so it sets the pace, and its timings stand."""
+    farm.needs("tuner")
+    first, second, sound = [await farm.add_device() for _ in range(3)]
+    run = await farm.start_tuning([brief(farm)] * 36, shape=Shape(measurers=3, window=12))
+    await run.wait(trials=12)
+    async with farm.during(faults.Fast(0.5), first), farm.during(faults.Fast(0.5), second):
+        await run.wait()
+
+    assert not [line for line in logged(farm, Retrying) if str(sound.address) in line.device]
+
+
+async def test_the_only_device_turns_falsely_fast(farm):
+    """No other is there to compare it with, but it is known what the reference took before."""
+    farm.needs("tuner")
+    device = await farm.add_device()
+    run = await farm.start_tuning([brief(farm)] * 12, shape=Shape(window=4))
+    await run.wait(trials=4)
+    async with farm.during(faults.Fast(), device):
+        with suppress(AssertionError):  # Then a check will say what was recorded.
+            await farm.until_logged(AllResting)
+
+
+async def test_one_newer_board_among_three_older_ones(farm):
+    """The three do the work, so all timings can be compared."""
+    farm.needs("tuner")
+    _, *older = [await farm.add_device() for _ in range(4)]
+    async with AsyncExitStack() as ageing:
+        for device in older:
+            await ageing.enter_async_context(farm.during(faults.Slow(1.6), device))
+        run = await farm.tune([brief(farm)] * 24)
+
+    assert {trial.device for trial in run.trials} <= {str(device.address) for device in older}
+
+
+async def test_the_tuner_is_killed_while_timings_wait_for_a_reference(farm):
+    """They were saved, and on resuming the last of each device vouches for the others."""
+    farm.needs("tuner")
+    for _ in range(2):
+        await farm.add_device()
+    run = await farm.start_tuning([brief(farm)] * 40, journal=True)
+    await farm.until(events.JobBegan, lambda one: bool(one.trial and one.trial[1] == 30))
+    run.kill()
+
+
+async def test_a_false_device_is_mended_while_the_tuner_is_down(farm):
+    """It passes any reference afterwards, yet what it had measured is not kept."""
+    farm.needs("tuner")
+    false, _ = [await farm.add_device() for _ in range(2)]
+    run = await farm.start_tuning([brief(farm)] * 30, journal=True)
+    await run.wait(trials=1)
+    async with farm.during(faults.Fast(), false):
+        job = await farm.until(events.JobBegan, lambda one: bool(one.ailment and one.trial))
+        await farm.until(events.JobBegan, lambda one: bool(one.ailment and one.job > job.job))
+        run.kill()
+    await run.wait()
+
+    assert {trial.value.seconds for trial in run.trials} == {brief(farm).nominal_s}

@@ -1,5 +1,7 @@
 """A failure is put down to a candidate only when its device was shown to work."""
 
+import errno
+import os
 from collections.abc import Iterator
 
 from harness.checks.check import HELD, Case, Violation, check
@@ -21,6 +23,10 @@ def blame_is_right(history: History) -> Iterator[Case]:
         if job.began.upload_bytes and job.ended.blamed and not job.sightings:
             text = f"{job} was blamed, though its upload failed: {job.ended.message}"
             yield Violation(job.ended.t, TUNER, text)
+    for job in history.jobs:
+        if job.ended.blamed and _names_the_disk(job):
+            text = f"{job} was blamed for its device's disk: {job.ended.message}"
+            yield Violation(job.ended.t, TUNER, text)
     for submitted, recorded in history.trials:
         if not recorded:
             continue
@@ -41,7 +47,8 @@ def _is_right(
         return recorded.outcome == "ok" and is_good
 
     def is_hurt(job: Job) -> bool:
-        return bool(job.began.ailment) or job.ended.outcome == "lost" or history.is_disturbed(job)
+        is_lost = job.ended.outcome == "lost" or _names_the_disk(job)
+        return _is_ailing(job) or is_lost or history.is_disturbed(job)
 
     failed = [job for job in tries if job.ended.outcome != "ok"]
     if is_good and not all(map(is_hurt, failed)):
@@ -50,15 +57,25 @@ def _is_right(
         is_hopeless = recorded.outcome == "set-aside" and len(failed) > _FEW_TRIES
         return is_hopeless or _had_no_reference(history, recorded, tries[-1])
     # What no reference could have shown to be the device's doing.
-    unexplained = [job for job in failed if not job.began.ailment or _is_excused(history, job)]
+    unexplained = [job for job in failed if not _is_ailing(job) or _is_excused(history, job)]
     if recorded.outcome == "set-aside":
         return sum(map(is_hurt, unexplained)) > 1
     if recorded.outcome not in [job.ended.outcome for job in unexplained]:
         return False
     # Rebooting a device is never proven to be the candidate's doing.
     if is_good or submitted.fate == "reboots":
-        return len(unexplained) > 1 and any(job.began.ailment for job in unexplained)
+        return len(unexplained) > 1 and any(map(_is_ailing, unexplained))
     return True
+
+
+def _names_the_disk(job: Job) -> bool:
+    return os.strerror(errno.ENOSPC) in job.ended.message
+
+
+def _is_ailing(job: Job) -> bool:
+    """Whether its device's ailment can be why it failed."""
+    ailment = job.began.ailment
+    return ailment == "sick" or (ailment == "slow" and job.ended.outcome == "timeout")
 
 
 def _is_excused(history: History, job: Job) -> bool:

@@ -25,6 +25,8 @@ def retries_keep_to_policy(history: History) -> Iterator[Case]:
     addresses = {grant.address for grant in history.of(Granted)}
     is_plain = len(addresses) == 1 and not history.of(TunerKilled)
     is_healthy = all(job.ended.outcome == "ok" for job in history.jobs if job.began.reference)
+    # A timing or a timeout of a device that is off the pace is taken again.
+    is_healthy &= not any(job.began.ailment in ("slow", "fast") for job in history.jobs)
     is_calm = not history.faults and all(
         job.ended.outcome in ("ok", "error") for job in history.jobs
     )

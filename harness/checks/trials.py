@@ -65,11 +65,28 @@ def once_in_order(history: History) -> Iterator[Case]:
                 turn[run], standing[run, index] = index + 1, event
                 if not event.unconfirmed:
                     finished.add((run, index))
+    for kill in () if history.faults else history.of(TunerKilled):
+        yield from _few_timings_are_repeated(history, kill)
     for job in history.jobs:
         seen, is_good = job.last_seen, job.began.fate == "returns" and not job.began.is_careless
         if is_good and seen.finishes > 1:
             text = f"{job} was sent once, and ran to its end {seen.finishes} times"
             yield Violation(seen.t, job.device, text)
+
+
+def _few_timings_are_repeated(history: History, kill: TunerKilled) -> Iterator[Case]:
+    """One for each device confirms the others, and one more may have been on its way."""
+    timed = (one for one, _ in history.trials if one.run == kill.run and one.nominal_s)
+    measured = [
+        tries
+        for one in timed
+        if (tries := history.tries[kill.run, one.index])
+        if any(job.ended.outcome == "ok" and job.ended.t < kill.t for job in tries)
+    ]
+    repeated = sum(tries[-1].began.t > kill.t for tries in measured)
+    if repeated > max(len(measured) / 5, 2 * len(history.devices)):
+        text = f"{repeated} of {len(measured)} timings were measured again on resuming"
+        yield Violation(kill.t, TUNER, text)
 
 
 def _measured_before(history: History, run: int, t: float) -> set[tuple[int, int]]:

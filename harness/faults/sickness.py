@@ -15,12 +15,13 @@ from harness.history.events import Ailment
 from harness.kernels import Kernel, Step
 from harness.kernels import library as kernels
 
-Symptom = Literal["error", "exit", "crash", "hang"]
+Symptom = Literal["error", "exit", "crash", "hang", "full disk"]
 _SYMPTOMS: dict[Symptom, Kernel] = {
     "error": kernels.raises,
     "exit": kernels.exits_3,
     "crash": kernels.segfault,
     "hang": kernels.hang,
+    "full disk": kernels.fills_disk,
 }
 
 
@@ -77,10 +78,24 @@ class Slow(_Ailment, frozen=True):
         await self._afflict(scene, "slow")
 
     def _change(self, kernel: Kernel) -> Kernel:
-        steps = (
-            Step("take", step.amount * self.factor)
-            if step.operation == "take" and step.amount > 0
-            else step
-            for step in kernel.steps
-        )
-        return structs.replace(kernel, steps=tuple(steps))
+        return _stretched(kernel, self.factor)
+
+
+class Fast(_Ailment, frozen=True):
+    """Kernels with a nominal time take, and report, this share of it, as if they had not run."""
+
+    factor: Annotated[float, Meta(gt=0, lt=1)] = 0.1
+
+    async def strike(self, scene: Scene) -> None:
+        await self._afflict(scene, "fast")
+
+    def _change(self, kernel: Kernel) -> Kernel:
+        return _stretched(kernel, self.factor)
+
+
+def _stretched(kernel: Kernel, factor: float) -> Kernel:
+    steps = (
+        Step("take", step.amount * factor) if step.operation == "take" and step.amount > 0 else step
+        for step in kernel.steps
+    )
+    return structs.replace(kernel, steps=tuple(steps))

@@ -159,11 +159,14 @@ class History:
 
     def has_sound_rival(self, job: Job, until: float) -> bool:
         """Whether another device of its kind was there, and unhurt, from this job until then."""
-        key = self.devices[job.device].key
-        return any(
-            self._is_sound(name, job.began.t, until)
+        return bool(self.count_sound_rivals(job.device, job.began.t, until))
+
+    def count_sound_rivals(self, device: str, since: float, until: float) -> int:
+        key = self.devices[device].key
+        return sum(
+            self._is_sound(name, since, until)
             for name, added in self.devices.items()
-            if name != job.device and added.key == key and added.t < job.began.t
+            if name != device and added.key == key and added.t < since
         )
 
     def _is_sound(self, device: str, since: float, until: float) -> bool:

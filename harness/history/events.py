@@ -12,7 +12,7 @@ TUNER = "tuner"
 
 # "abandoned": the client left before any answer.
 JobOutcome = Literal["ok", "timeout", "exit", "crash", "error", "lost", "abandoned"]
-Ailment = Literal["sick", "slow"]
+Ailment = Literal["sick", "slow", "fast"]
 ProcessState = Literal[
     "starting",
     "initializing",

@@ -20,13 +20,14 @@ Operation = Literal[
     "block_exit",  # Add an exit hook that sleeps for this long.
     "exit",  # With this code.
     "signal",  # Raise this signal.
-    "fail",  # Raise an ordinary error.
+    "fail",  # Raise an ordinary error, in the words of this errno if it is not 0.
     "pad",  # The reply, by this many bytes.
     "print",  # This many bytes, to standard output and to standard error.
     "nest",  # Folders this deep, beside the uploaded interpreter.
     "scribble",  # Write to every descriptor from 3 up to this one.
     "close",  # Every descriptor from 3 up to this one.
     "restrict",  # The size of the files that its process may write, to this many bytes.
+    "fork",  # And go on in both processes.
     "litter",  # Leave this many files in TMPDIR.
     "meddle",  # With its process's folder, umask, environment, signal handlers, timer and priority.
     "inspect",  # Fail if any of that is as `meddle` leaves it.
@@ -110,7 +111,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def is_careless(self) -> bool:
         """Whether it may spoil its own session, in ways that depend on the server."""
-        return any(step.operation in ("scribble", "close", "restrict") for step in self.steps)
+        return any(name in ("scribble", "close", "restrict", "fork") for name, _ in self.steps)
 
     @property
     def needs_work_folder(self) -> bool:

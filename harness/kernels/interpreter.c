@@ -206,6 +206,8 @@ static int be_careless(const char *operation, long amount) {
     getrlimit(RLIMIT_FSIZE, &limit);
     limit.rlim_cur = amount;
     setrlimit(RLIMIT_FSIZE, &limit);
+  } else if (!strcmp(operation, "fork")) {
+    return fork() < 0 ? fail("cannot fork") : 0;
   } else if (!strcmp(operation, "litter")) {
     return litter(amount);
   } else if (!strcmp(operation, "meddle")) {
@@ -231,7 +233,8 @@ static int misbehave(Pulse *pulse, const char *operation, double amount) {
   else if (!strcmp(operation, "block_exit")) exit_block_s = amount, atexit(block_exit);
   else if (!strcmp(operation, "exit")) _exit(amount);
   else if (!strcmp(operation, "signal")) raise(amount), signal(amount, SIG_DFL), raise(amount);
-  else if (!strcmp(operation, "fail")) return fail("this kernel fails on purpose");
+  else if (!strcmp(operation, "fail"))
+    return fail(amount ? strerror(amount) : "this kernel fails on purpose");
   else return be_careless(operation, amount);
   return 0;
 }

@@ -108,7 +108,7 @@ def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
     elif operation == "signal":
         crash(int(amount))
     elif operation == "fail":
-        raise KernelError("this kernel fails on purpose")
+        raise KernelError(os.strerror(int(amount)) if amount else "this kernel fails on purpose")
     else:
         be_careless(operation, int(amount))
 
@@ -142,6 +142,8 @@ def be_careless(operation: str, amount: int) -> None:
     elif operation == "restrict":
         _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (amount, most))
+    elif operation == "fork":
+        os.fork()
     elif operation == "litter":
         for _ in range(amount):
             os.close(tempfile.mkstemp(dir=os.environ.get("TMPDIR"))[0])

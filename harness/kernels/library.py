@@ -1,5 +1,6 @@
 """Kernels, good and bad. A new kernel fault is a new list of steps."""
 
+from errno import ENOSPC
 from signal import SIGABRT, SIGKILL, SIGSEGV, SIGTERM
 
 from harness.kernels import FOR_EVER, Kernel, Step
@@ -52,10 +53,12 @@ chatters = Kernel("prints at length", (_COMPUTE, Step("print", 1 << 18)))
 litters = Kernel("leaves files in TMPDIR", (_COMPUTE, Step("litter", 3)))
 meddles = Kernel("changes the state of its process", (_COMPUTE, Step("meddle")))
 inspects = Kernel("wants its process as it was", (Step("inspect"), _COMPUTE))
+forks = Kernel("forks, and returns twice", (Step("fork"), _COMPUTE))
 
 # They return, but change or leave something. They need real processes.
 CARELESS = (nests, scribbles, closes, restricts, chatters)
 
+fills_disk = Kernel("finds the disk full", (Step("fail", ENOSPC),))
 reboots = Kernel("reboots its device", (_HANG,), reboots=True)
 wedges = Kernel("wedges its board", (_HANG,), wedges=True)
 large_reply = Kernel("replies at length", (_COMPUTE, Step("pad", 24 << 20)))

@@ -176,7 +176,8 @@ class SimJob:
                 padding = int(amount)
             elif operation == "fail":
                 running.done_at = trio.current_time()
-                return packets.Raised("ValueError: this kernel fails on purpose")
+                why = failure(int(amount)) if amount else "this kernel fails on purpose"
+                return packets.Raised(f"ValueError: {why}")
             else:
                 await self._misbehave(job, operation, amount)
         running.done_at = trio.current_time()

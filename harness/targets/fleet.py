@@ -50,8 +50,9 @@ class Device:
 
     def as_it_runs(self, kernel: Kernel) -> tuple[Kernel, Ailment | None]:
         """What its ailments make of a kernel, and the one that did so last."""
-        cause = None
-        for ailment, affect in self.ailments:
+        cause, paces = None, [one for one in self.ailments if one[0] != "sick"]
+        # It has one speed at a time. A product of several could be any.
+        for ailment, affect in (one for one in self.ailments if one not in paces[:-1]):
             if (changed := affect(kernel)) != kernel:
                 kernel, cause = changed, ailment
         return kernel, cause
