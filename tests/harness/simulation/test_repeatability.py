@@ -76,16 +76,17 @@ def test_a_soak_writes_the_same_history_file_each_time(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "verb", "rest"),
+    ("edit", "verb", "rest"),
     [
-        ("_r", "soak", ["--hours=0.0001", "--devices=1"]),  # pytest-trio needs this one too.
-        ("_ALLOW_DETERMINISTIC_SCHEDULING", "run", ["test_kernel_faults.py::test_a_good_kernel"]),
+        # pytest-trio needs this name too, so only a command without pytest can do without it.
+        ((r"\b_r\b", "_renamed"), "soak", ["--hours=0.0001", "--devices=1"]),
+        (("if _ALLOW_DET.*", "if False:"), "run", ["test_kernel_faults.py::test_a_good_kernel"]),
     ],
 )
-def test_a_trio_that_has_renamed_what_we_need_stops_only_a_simulation(tmp_path, name, verb, rest):
+def test_a_trio_that_lacks_what_we_need_stops_only_a_simulation(tmp_path, edit, verb, rest):
     shutil.copytree(Path(trio.__file__).parent, tmp_path / "trio")
     scheduler = tmp_path / "trio/_core/_run.py"
-    scheduler.write_text(re.sub(rf"\b{name}\b", "_renamed", scheduler.read_text()))
+    scheduler.write_text(re.sub(*edit, scheduler.read_text()))
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
 
     line = only_line(command("rpcharness", verb, "--target=sim", *rest, **options))

@@ -156,6 +156,7 @@ def test_tvm_rpc_without_a_work_folder_is_refused(tmp_path):
         find_target(str(tmp_path / "t.toml"))
 
 
+@pytest.mark.tvm
 def test_a_temporary_folder_that_is_mounted_noexec(tmp_path):
     mount = 'mount -t tmpfs -o noexec tmpfs "$0" && TMPDIR=$0 exec "$@"'
     inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]

@@ -102,6 +102,7 @@ def test_devices_take_ports_in_order_and_none_delays_another(daemons):
     assert summary(gateway.tracker.address).queue("board").total == 1
 
 
+@pytest.mark.tvm
 def test_sighup_disturbs_no_session_and_a_bad_file_changes_nothing(daemons, tmp_path):
     devices = {name: {"name": name, "key": name, **STOCK} for name in ("kept", "changed", "gone")}
     gateway = Gateway(daemons, *devices.values())
@@ -129,6 +130,7 @@ def test_sighup_disturbs_no_session_and_a_bad_file_changes_nothing(daemons, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.tvm
 def test_an_unhealthy_device_waits_and_is_not_restarted(daemons, tmp_path):
     health = ["sh", "-c", f"[ ! -e {tmp_path}/hot ] || {{{{ echo {{name}} is at 90 C; exit 1; }}}}"]
     switch = ["touch", str(tmp_path / "cycled")]
@@ -148,6 +150,7 @@ def test_an_unhealthy_device_waits_and_is_not_restarted(daemons, tmp_path):
     assert (gateway.until_idle("pi").restarts, (tmp_path / "cycled").exists()) == (0, False)
 
 
+@pytest.mark.tvm
 def test_an_app_is_ended_only_by_stop(daemons, tmp_path):
     """Its start returns at once, it has no mark, and its ports are its own."""
     port, note = daemons.free_port(), tmp_path / "app"
@@ -188,6 +191,7 @@ def test_a_server_that_hides_its_processes_needs_stop(daemons, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.tvm
 def test_a_job_that_cannot_be_killed_keeps_its_device_out(daemons, tmp_path):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     error = gateway.run(stick_in_a_driver(tmp_path / "tracer"), limit_s=3)
@@ -212,6 +216,7 @@ def test_check_leaves_a_running_gateways_devices_alone(daemons, tmp_path):
     assert gateway.until_idle("pi").restarts == 0
 
 
+@pytest.mark.tvm
 def test_the_servers_flags(daemons, tmp_path):
     flags = (
         *QUICK,
@@ -232,6 +237,7 @@ def test_the_servers_flags(daemons, tmp_path):
     assert {json.loads(line)["device"] for line in gateway.daemon.log.splitlines()} == {"pi"}
 
 
+@pytest.mark.tvm
 def test_a_kernel_that_kills_its_process_group_costs_only_its_device_a_restart(daemons):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     assert isinstance(gateway.run("kill -9 0"), DeviceLost)
@@ -246,6 +252,7 @@ def test_stop_never_runs_among_the_users_files(tmp_path):
     assert (len(folders), len(set(folders))) == (6, 1)
 
 
+@pytest.mark.tvm
 def test_a_server_that_keeps_a_socket_in_its_temporary_folder(daemons, tmp_path):
     """As TVM's does under Python 3.14, where multiprocessing uses a fork server."""
     (tmp_path / "sitecustomize.py").write_text(
@@ -270,6 +277,7 @@ def test_sighup_lets_a_power_cycle_finish(daemons, tmp_path):
     assert (tmp_path / "on").exists()
 
 
+@pytest.mark.tvm
 def test_a_renamed_app_finishes_its_session_before_it_is_stopped(daemons, tmp_path):
     app = {"stop": ["sh", "-c", f"[ ! -e {tmp_path}/running ] || touch {tmp_path}/harm"], **STOCK}
     gateway = Gateway(daemons, {"name": "old", **app})
@@ -282,6 +290,7 @@ def test_a_renamed_app_finishes_its_session_before_it_is_stopped(daemons, tmp_pa
     assert not (tmp_path / "harm").exists()
 
 
+@pytest.mark.tvm
 def test_a_replaced_device_is_put_back_beside_its_successor(daemons, tmp_path):
     old, new = ({"name": name, **STOCK} for name in ("dev-a", "dev-b"))
     gateway = Gateway(daemons, old)
@@ -317,6 +326,7 @@ def test_the_count_of_reboots_outlasts_the_gateway(daemons, tmp_path):
     until(lambda: "does not outlast the gateway" in gateway.daemon.log)
 
 
+@pytest.mark.tvm
 def test_a_good_jobs_daemon_holds_up_its_server(daemons):
     """Nothing waits out the three heartbeats in which a server must offer itself again."""
     gateway = Gateway(daemons, {"name": "pi", **STOCK}, flags=["--heartbeat=600"])
@@ -324,6 +334,7 @@ def test_a_good_jobs_daemon_holds_up_its_server(daemons):
     assert "killed 1 leftover process(es)" in gateway.daemon.log
 
 
+@pytest.mark.tvm
 def test_a_daemon_that_clears_its_environment(daemons, tmp_path):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     daemon = f"setsid env -i /bin/sh -c 'echo $$ >{tmp_path}/daemon; exec /bin/sleep 300'"
@@ -334,6 +345,7 @@ def test_a_daemon_that_clears_its_environment(daemons, tmp_path):
     assert "killed 1 leftover process(es): sleep" in gateway.daemon.log
 
 
+@pytest.mark.tvm
 def test_a_job_is_the_first_to_go_when_memory_runs_out(daemons):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     assert gateway.run("[ $(cat /proc/self/oom_score_adj) = 1000 ]") == "ok"
@@ -353,6 +365,7 @@ def test_two_gateways_each_have_a_device_of_one_name(daemons, tmp_path):
     assert {one.name for one in night.devices} == {"phone-1", alias}
 
 
+@pytest.mark.tvm
 def test_a_script_round_the_server_keeps_its_helpers_and_a_job_does_not(daemons):
     script = '"$@" & while sleep 0.05; do :; done; exit 7'
     gateway = Gateway(
@@ -367,6 +380,7 @@ def test_a_script_round_the_server_keeps_its_helpers_and_a_job_does_not(daemons)
     assert gateway.until_idle("pi").restarts == 0
 
 
+@pytest.mark.tvm
 def test_a_kernel_that_prints_at_length_is_not_held_up(daemons):
     """At the pace of the log, these lines would take hours."""
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
