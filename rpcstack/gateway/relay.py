@@ -97,6 +97,8 @@ class Relay:
 
     async def _pass_replies(self, server: Connection) -> None:
         while data := await _receive(server):
+            # At the deadline none of it would be sent, and the client must not seem midway.
+            await trio.lowlevel.checkpoint_if_cancelled()
             self.has_replied.set()
             self._replies.feed(data)
             self._note_turn()
