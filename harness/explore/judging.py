@@ -47,15 +47,23 @@ def judging(
             note(plan, verdict.result())
 
     def submit(plan: Plan[Fault]) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
         running.append((plan, pool.submit(judge, plan)))
         wait_until_at_most(_AHEAD_FOR_EACH_JOB * jobs)
 
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _follow_parent)
+    # Raised at once, it could land in a callback of the garbage collector, which would drop it.
+    interrupted = threading.Event()
+    handler = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
         yield submit
         wait_until_at_most(0)
     finally:
+        signal.signal(signal.SIGINT, handler)
         pool.shutdown(cancel_futures=True)
+    if interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 def _follow_parent() -> None:
