@@ -34,7 +34,7 @@ def cell(session: nox.Session, target: str) -> None:
     session.run(
         *("pytest", "scenarios/", "--quiet", "--numprocesses=4", "--maxschedchunk=1"),
         *(f"--rpc-target={target}", f"--rpc-report={folder}", f"--junitxml={folder}/junit.xml"),
-        *(f"--rpc-expected={file}" for file in Path("scenarios").glob(f"expected-{target}.toml")),
+        *(f"--rpc-expected={file}" for file in Path("harness").rglob("known.toml")),
     )
 
 

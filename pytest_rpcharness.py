@@ -4,7 +4,7 @@ It loads into every pytest run of its environment, in projects that may have a `
 of their own. So it lies outside our package, and imports that only for a run that uses us.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
@@ -33,6 +33,13 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         action="append",
         metavar="NAME",
         help="Run only this scenario. Repeatable.",
+    )
+    add(
+        "--rpc-require",
+        action="append",
+        default=[],
+        metavar="GUARANTEE",
+        help="Run only this guarantee's scenarios, and let only it decide. Repeatable.",
     )
     add("--rpc-seed", type=int, default=0, metavar="N", help="The seed of every random choice.")
     add("--rpc-report", default="reports", metavar="DIR", help="Write the report into this folder.")
@@ -109,10 +116,14 @@ def pytest_configure(config: pytest.Config) -> None:
         "rpc_target(NAME|FILE, ...): run this scenario on these targets, whatever --rpc-target "
         "says. A file is relative to the test's.",
     )
+    config.addinivalue_line("markers", "rpc_guarantee(NAME, ...): what this scenario tries.")
+    config.addinivalue_line(
+        "markers", "rpc_needs(CAPABILITY, ..., policy=): leave it out for a target without these."
+    )
     is_controller = not hasattr(config, "workerinput")
     if is_controller:
         config.pluginmanager.register(_Collector(config))
-    flags = "target", "scenario", "expected", "write_expected"
+    flags = "target", "scenario", "require", "expected", "write_expected"
     if any(config.getoption(f"rpc_{name}") for name in flags):
         runner = _runner(config)
         if is_controller:  # Wrong use gets one message, not one for each scenario.
@@ -126,6 +137,20 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
                 _runner(metafunc.config).parametrize(metafunc, name)
             except pytest.UsageError as error:
                 raise pytest.Collector.CollectError(str(error)) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector) -> Generator[None, object, object]:
+    """Here and no later, since pytest counts whatever it has once collected."""
+    made = yield
+    if isinstance(made, list) and (runner := collector.config.stash.get(_RUNNER, None)):
+        try:
+            return [
+                one for one in made if not isinstance(one, pytest.Function) or runner.belongs(one)
+            ]
+        except pytest.UsageError as error:
+            raise pytest.Collector.CollectError(str(error)) from None
+    return made
 
 
 class _Collector:

@@ -18,7 +18,7 @@ from tvm.rpc import base
 from benchmarks.wire import Peer, cpu_s, memory_mb, pump_grants
 from harness.kernels import Kernel
 from harness.kernels import library as kernels
-from harness.kernels.artifacts import native_artifact
+from harness.tvm.artifacts import native_artifact
 from tests.daemons import Daemon, Daemons, summary, until
 
 ROUNDS = 5

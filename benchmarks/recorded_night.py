@@ -12,8 +12,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness.records import read_night
-from harness.report import write_night
+from harness.tvm.night import read_night
+from harness.tvm.night.report import write_night
 from tests.daemons import Daemons, summary, until
 from tests.gateways import STOCK, Gateway, run_job
 

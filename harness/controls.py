@@ -1,8 +1,12 @@
-"""Policies that exist to be caught. They enter through the extension point that users have."""
+"""Policies of a farm's server that exist to be caught, entering as a user's own would.
+
+It lies outside `tvm/`, since users' commands and replay files name it.
+"""
 
 import os
 import time
 from pathlib import Path
+from typing import Literal
 
 from rpcstack.server import KillWorker, Policy, Session
 
@@ -11,6 +15,7 @@ NO_WATCHDOG = f"{__name__}:NoWatchdog"
 LEAVES_IT_TO_THE_LAUNCHER = f"{__name__}:LeavesItToTheLauncher"
 FRAGILE = f"{__name__}:Fragile"
 SABOTAGE_FILE_VARIABLE = "RPCHARNESS_SABOTAGE"
+Sabotage = Literal["crash", "hang"]
 
 
 class FinishWithoutKill(Policy):

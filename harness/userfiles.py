@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -15,6 +15,17 @@ T = TypeVar("T")
 _HEAD_BYTES = 1024
 
 
+def read_text(path: Path, kind: str) -> str:
+    """`kind` names the file in errors."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        problem = str(error.strerror)
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8 text; save it as UTF-8"
+    raise WrongUse(f"cannot read the {kind} {path}: {problem}")
+
+
 def read_versioned(
     path: Path,
     syntax: Literal["toml", "json"],
@@ -22,23 +33,22 @@ def read_versioned(
     kind: str,
     version: int,
     convert: Callable[[object, type[T]], T] = msgspec.convert,
+    older: Mapping[int, Callable[[object], T]] | None = None,
 ) -> T:
-    """`kind` names the format in errors. The file's `format` key holds its version."""
+    """The file's `format` key holds its version. `older` migrates each earlier one."""
     decode = msgspec.toml.decode if syntax == "toml" else msgspec.json.decode
     try:
-        fields = decode(path.read_text(encoding="utf-8-sig"))
+        fields = decode(read_text(path, kind))
         found = fields.get("format") if isinstance(fields, dict) else None
         if type(found) is not int:
             if syntax == "toml":
                 raise ValueError(f"it must begin with the line format = {version}")
             raise ValueError(f"it needs a whole number under the key format, such as {version}")
+        if older and found in older:
+            return older[found](fields)
         if found != version:
             raise ValueError(f"it has format {found}, and this release reads format {version}")
         return convert(fields, shape)
-    except OSError as error:
-        problem = str(error.strerror)
-    except UnicodeDecodeError:
-        problem = "it is not UTF-8 text; save it as UTF-8"
     except (ValueError, RecursionError) as error:
         problem = str(error).replace("`$.", "`")
         if syntax == "json" and problem.startswith("Object ") and " - at " not in problem:

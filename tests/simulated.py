@@ -2,7 +2,7 @@
 
 from harness.farm.farm import Farm
 from harness.runner import run_scenario
-from harness.simulation.target import Simulation
+from harness.tvm.simulation.target import Simulation
 
 
 def simulate(scenario, seed=0, **options):

@@ -11,10 +11,12 @@ import pytest
 from msgspec import structs
 
 import pytest_rpcharness
-from harness.checks import STANDARD
 from harness.cli import rpcharness
 from harness.history.description import Limits
-from harness.targets.file import ServerTable, TargetFile, TrackerTable
+from harness.lookup import GUARANTEES
+from harness.targets.file import ProgramTable
+from harness.tvm.checks import CHECKS
+from harness.tvm.file import FarmFile, FarmServerTable, TrackerTable
 from rpcstack.cli import rpcstack
 from rpcstack.gateway.devices import Device
 
@@ -134,11 +136,17 @@ def test_each_key_of_a_users_file_is_in_a_table():
     def keys(table, prefix=""):
         return {prefix + field.encode_name for field in structs.fields(table)}
 
-    nested = keys(ServerTable, "server.") | keys(TrackerTable, "tracker.") | keys(Limits)
-    assert (keys(TargetFile) - {"server", "tracker"}) | nested <= in_tables("targets.md")
+    nested = (
+        keys(FarmServerTable, "server.")
+        | keys(ProgramTable, "programs.NAME.")
+        | keys(TrackerTable, "tracker.")
+        | keys(Limits)
+    )
+    assert (keys(FarmFile) - {"server", "tracker", "programs"}) | nested <= in_tables("targets.md")
     assert keys(Device) <= in_tables("gateway.md")
 
 
-def test_each_check_is_in_the_table():
+def test_each_check_and_guarantee_is_in_the_table():
     table = (ROOT / "docs/checks.md").read_text()
-    assert [check.name for check in STANDARD if f"| {check.name} |" not in table] == []
+    assert [check.name for check in CHECKS if f"| {check.name} |" not in table] == []
+    assert set(GUARANTEES) <= in_tables("checks.md")

@@ -23,7 +23,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Permit user namespaces and ptrace, which Ubuntu restricts
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
-      - run: sudo apt-get update && sudo apt-get install -y redis-server openssh-server mksh toybox busybox prometheus
+      - run: sudo apt-get update && sudo apt-get install -y redis-server openssh-server mksh toybox busybox prometheus nginx-light
       - run: make lint
       # Stock TVM's server starts its workers in another way on 3.14, and fails differently.
       - run: make test-all MARKS="${{ matrix.python == '3.14' && 'not tvm and not boards' || '' }}"

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from harness.checks.check import Finding
+from harness.checks.check import Finding, check_id
 from harness.history import History
 from harness.history.remarks import Situation
 
@@ -16,7 +16,7 @@ def advise(findings: list[Finding], history: History) -> list[Finding]:
 
     def with_remark(finding: Finding) -> Finding:
         for one in remarks:
-            if finding.verdict == "violated" and finding.check in one.checks:
+            if finding.verdict == "violated" and finding.id in map(check_id, one.checks):
                 return structs.replace(
                     finding, advice=one.advice, documented=one.documented, link=one.link
                 )

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from harness.checks.check import HELD, Case, Violation, check
+from harness.checks.check import HELD, Case, Harm, Violation, check
+from harness.guarantees import CALLER_ANSWERED, REASON_GIVEN
 from harness.history import History, Job
 from harness.history.events import JobOutcome
 from harness.kernels import Fate
-from harness.kernels.library import hang
 
 _RIGHT: dict[Fate, JobOutcome] = {
     "returns": "ok",
@@ -20,16 +20,20 @@ _RIGHT: dict[Fate, JobOutcome] = {
 
 @check(
     "client told why",
-    advice="Tell the caller of the timeout, the exit code or the signal. For a TVM server, "
-    "docs/protocol.md gives the words.",
+    guarantee=REASON_GIVEN,
+    harm=Harm(22, "The caller is not told what happened"),
+    advice="Tell the caller of the timeout, the exit code or the signal.",
 )
 def client_told_why(history: History) -> Iterator[Case]:
-    limits = history.limits
+    limits, client = history.limits, history.target.words.client
     for job in history.jobs:
         ended = job.ended
+        is_late = ended.t > job.deadline + limits.grace_s + 3 * limits.slack_s
         problem = None
-        if ended.t > job.deadline + limits.grace_s + 3 * limits.slack_s:
-            problem = f"its client was still waiting {ended.t - job.deadline:.1f} s after the limit"
+        if is_late:
+            problem = (
+                f"its {client} was still waiting {ended.t - job.deadline:.1f} s after the limit"
+            )
         elif ended.garbled:
             problem = "an error packet arrived in the middle of its reply"
         elif ended.outcome == "ok" and ended.answer != job.began.answer:
@@ -39,12 +43,13 @@ def client_told_why(history: History) -> Iterator[Case]:
         elif not _is_excused(history, job) and not _is_right(history, job):
             is_own_clock = ended.outcome == "timeout" and not ended.told
             heard = "was given no reason" if is_own_clock else f"got '{ended.outcome}'"
-            problem = f"its client {heard}: {ended.message}"
-        yield Violation(ended.t, job.device, f"{job}: {problem}") if problem else HELD
+            problem = f"its {client} {heard}: {ended.message}"
+        guarantee = CALLER_ANSWERED if is_late or ended.silent else REASON_GIVEN
+        yield Violation(ended.t, job.device, f"{job}: {problem}", guarantee) if problem else HELD
 
 
 def _is_excused(history: History, job: Job) -> bool:
-    """A fault excuses any answer. Only TVM's clients have a deadline that ends a silence."""
+    """A fault excuses any answer. Only a held session has a deadline that ends a silence."""
     if job.ended.silent and "sessions" not in history.target.capabilities:
         is_frozen = any(fault.began.stops_clock for fault in history.disturbances(job.device))
         if not is_frozen and not job.began.is_careless:
@@ -59,10 +64,7 @@ def _is_right(history: History, job: Job) -> bool:
     if began.fate in ("exits", "crashes") and ended.outcome == "lost":
         # A job on a thread takes with it the only process that could have spoken.
         return not ended.silent and (not isolated or "no-error-on-crash" in traits)
-    must_speak = device.policy == "finish" and "launcher" in history.target.capabilities
-    if must_speak and began.kernel == hang.name and not ended.told:
-        return False  # Unlike some kernels, this one lets the policy run, and speak.
-    if job.is_overdue and job.session.limit_s == device.flags.max_session and not isolated:
+    if job.is_overdue and job.session.limit_s == device.longest_limit_s and not isolated:
         # Its client cannot tell a bare close at the server's own limit from a loss.
         return ended.outcome in ("timeout", "lost") and not ended.silent
     if began.stalls and began.fate == "returns":  # Its reply was cut off, or fitted in a buffer.

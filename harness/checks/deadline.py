@@ -1,14 +1,17 @@
-"""A session ends at its deadline: not much later, and no earlier."""
+"""A call ends at its deadline: not much later, and no earlier."""
 
 from collections.abc import Iterator
 
-from harness.checks.check import HELD, Case, Violation, check
+from harness.checks.check import HELD, Case, Harm, Violation, check
+from harness.guarantees import CALLER_ANSWERED, GOOD_WORK_UNHARMED
 from harness.history import History
 
 
 @check(
     "deadline kept",
-    advice="End every session at its limit, from a process that the job cannot block.",
+    guarantee=CALLER_ANSWERED,
+    harm=Harm(13, "A limit is not kept"),
+    advice="End every call at its limit, from a process that the job cannot block.",
 )
 def deadline_kept(history: History) -> Iterator[Case]:
     for job in history.jobs:
@@ -16,7 +19,8 @@ def deadline_kept(history: History) -> Iterator[Case]:
             continue
         if job.ended.silent or job.ended.t > job.deadline + history.limits.grace_s:
             late_s = job.ended.t - job.deadline
-            text = f"the session of {job} was still open {late_s:.1f} s after its limit"
+            call = history.target.words.session
+            text = f"the {call} of {job} was still open {late_s:.1f} s after its limit"
             yield Violation(job.ended.t, job.device, text)
         else:
             yield HELD
@@ -24,7 +28,9 @@ def deadline_kept(history: History) -> Iterator[Case]:
 
 @check(
     "no false kill",
-    advice="Give each session a deadline of its own, counted from when it opens.",
+    guarantee=GOOD_WORK_UNHARMED,
+    harm=Harm(5, "A good job is killed"),
+    advice="Give each call a deadline of its own, counted from when it begins.",
 )
 def no_false_kill(history: History) -> Iterator[Case]:
     for job in history.jobs:

@@ -4,19 +4,23 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from harness.checks.check import HELD, Case, Doubt, Violation, check
+from harness.checks.check import HELD, Case, Doubt, Harm, Violation, check
+from harness.guarantees import ABANDONED_WORK_STOPS, WORK_STOPS
 from harness.history import History, Job
 from harness.history.events import JobSeen
 
 
 @check(
     "job is dead",
+    guarantee=WORK_STOPS,
+    harm=Harm(1, "A job lives on after it should have ended"),
     advice="Send SIGKILL to the job and to every process that it started, daemons too, and wait "
-    "for them before the next session. A job on a thread ends only with its process.",
+    "for them before the next job. A job on a thread ends only with its process.",
 )
 def job_is_dead(history: History) -> Iterator[Case]:
     # Only a server that holds sessions chooses when the next one opens.
     has_sessions = "sessions" in history.target.capabilities
+    call = history.target.words.session
     for job in history.jobs:
         due = _due(history, job)
         dying_s = history.limits.slack_s / 5 if has_sessions else math.inf
@@ -28,21 +32,36 @@ def job_is_dead(history: History) -> Iterator[Case]:
             pulse = "stopped or silent" if last.beats == first.beats else "still counting"
             beside = ", beside a later session" if last.t > overlap else ""
             text = (
-                f"{job} was alive {last.t - job.closed_at:.1f} s after its session ended{beside}: "
+                f"{job} was alive {last.t - job.closed_at:.1f} s after its {call} ended{beside}: "
                 f"pid {pids}, {pulse} (beats {first.beats} to {last.beats})"
             )
-            yield Violation(late[0].t, job.device, text)
+            yield Violation(late[0].t, job.device, text, guarantee_of(history, job))
         elif rise := _rise_after(job, min(due, overlap)):
             how = (
                 "was still counting" if rise.is_hidden else "ran again after it had been seen dead"
             )
-            yield Violation(rise.t, job.device, f"{job} {how} (beats rose to {rise.beats})")
+            text = f"{job} {how} (beats rose to {rise.beats})"
+            yield Violation(rise.t, job.device, text, job.began.guarantee)
         elif job.last_seen.alive:
-            yield Doubt(job.last_seen.t, job.device, f"{job} was last seen alive")
+            yield Doubt(
+                job.last_seen.t, job.device, f"{job} was last seen alive", job.began.guarantee
+            )
         elif why := _why_unseen(history, job):
-            yield Doubt(job.last_seen.t, job.device, f"{job} may be alive: {why}")
+            yield Doubt(
+                job.last_seen.t, job.device, f"{job} may be alive: {why}", job.began.guarantee
+            )
         elif job.sightings:
             yield HELD
+
+
+def guarantee_of(history: History, survivor: Job) -> str:
+    """One that its limit did end, or that had none, only outlived its caller."""
+    last = max(seen.t for seen in survivor.sightings if seen.alive)
+    is_in_time = last <= survivor.deadline + history.limits.grace_s
+    is_ordinary = survivor.began.guarantee == WORK_STOPS
+    if survivor.ended.outcome == "abandoned" and is_in_time and is_ordinary:
+        return ABANDONED_WORK_STOPS
+    return survivor.began.guarantee
 
 
 def _why_unseen(history: History, job: Job) -> str | None:
@@ -69,8 +88,8 @@ def _due(history: History, job: Job) -> float:
     """When the job must be gone: a grace after its deadline, or after its client left."""
     grace_s, has_limit = history.limits.grace_s, job.session.limit_s is not None
     due = (job.deadline if has_limit else job.closed_at) + grace_s
-    # Ours promises to notice. A job on a thread may leave it no way to, nor may a fault.
-    is_noticed = "launcher" in history.target.capabilities and history.devices[job.device].isolated
+    # A fault may leave it no way to notice.
+    is_noticed = history.devices[job.device].notices_leaving
     if is_noticed and job.ended.outcome == "abandoned" and not history.disturbances(job.device):
         return min(due, job.closed_at + grace_s)
     for fault in history.disturbances(job.device):

@@ -2,26 +2,33 @@
 
 from collections.abc import Iterator
 
-from harness.checks.check import HELD, Case, Violation, check
+from harness.checks.check import HELD, Case, Harm, Violation, check
+from harness.checks.death import guarantee_of
+from harness.guarantees import SERVICE_RECOVERS
 from harness.history import History
 from harness.history.events import CensusTaken
 
 
 @check(
     "nothing leaks",
+    guarantee=SERVICE_RECOVERS,
+    harm=Harm(20, "Processes, files or descriptors are left behind"),
     needs="local",
-    advice="After each session and on exit, end every descendant, close every socket and remove "
+    advice="After each job and on exit, end every descendant, close every socket and remove "
     "the work folder.",
 )
 def nothing_leaks(history: History) -> Iterator[Case]:
     # With no session to close, a driver that was never answered still waits on its connection.
     has_sessions = "sessions" in history.target.capabilities
     awaited = {job.device for job in history.jobs if job.ended.silent and not has_sessions}
-    has_boards = "board" in history.target.capabilities
+    far = {name for name, added in history.devices.items() if added.is_cleared_from_afar}
+    # What a survivor holds is no second weakness.
+    survivors = {
+        job.device: guarantee_of(history, job) for job in history.jobs if job.last_seen.alive
+    }
     for counted in history.of(CensusTaken):
-        # Nothing can clear up on a board that is frozen, wedged or cut off.
         since = counted.t - history.limits.grace_s
-        faults = history.disturbances(counted.machine) if has_boards else ()
+        faults = history.disturbances(counted.machine) if counted.machine in far else ()
         if any(
             one.began.stops_clock and one.began.t <= counted.t and since < one.end for one in faults
         ):
@@ -34,4 +41,5 @@ def nothing_leaks(history: History) -> Iterator[Case]:
         )
         left = ", ".join(f"{names.get(name, name)}: {count}" for name, count in excess.items())
         text = f"left behind {counted.when}: {left}"
-        yield Violation(counted.t, counted.machine, text) if excess else HELD
+        guarantee = survivors.get(counted.machine, "")
+        yield Violation(counted.t, counted.machine, text, guarantee) if excess else HELD

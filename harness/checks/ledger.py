@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 
 from harness.checks.check import HELD, Case, Violation, check
+from harness.guarantees import GOOD_WORK_UNHARMED
 from harness.history import History
-from harness.history.events import TUNER, Stalled, TunerKilled
+from harness.history.events import Stalled, TunerKilled
 from harness.history.ledger import draw_up
 
 
-@check("ledger adds up", advice="Report each change of state once, and count every try.")
+@check(
+    "ledger adds up",
+    guarantee=GOOD_WORK_UNHARMED,
+    advice="Report each change of state once, and count every try.",
+)
 def ledger_adds_up(history: History) -> Iterator[Case]:
     ledger = draw_up(history)
     yield from (HELD for _ in ledger.accounts)
@@ -26,8 +31,8 @@ def ledger_adds_up(history: History) -> Iterator[Case]:
         yield HELD
     else:
         text = (
-            f"devices saw {work.dispatched} tries and completed {completed} trials, but the tuner "
-            f"counted {claimed} tries and {work.retried} retries for {len(recorded)} trials, "
-            f"{measured} of them measured"
+            f"{work.dispatched} tries were seen and {completed} jobs completed, but the batches "
+            f"counted {claimed} tries and {work.retried} retries for {len(recorded)} jobs, "
+            f"{measured} of them good"
         )
-        yield Violation(history.end, TUNER, text)
+        yield Violation(history.end, history.target.words.batches, text)

@@ -1,14 +1,14 @@
-"""What becomes of the tuner's trials."""
+"""What becomes of the jobs of a batch."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import structs
 
-from harness.checks.check import HELD, Case, Violation, check
+from harness.checks.check import HELD, Case, Harm, Violation, check
+from harness.guarantees import GOOD_WORK_UNHARMED, SERVICE_RECOVERS
 from harness.history import History
 from harness.history.events import (
-    TUNER,
     JobBegan,
     Stalled,
     TrialRecorded,
@@ -18,30 +18,36 @@ from harness.history.events import (
 
 
 @check(
-    "tuning continues",
-    advice="Find what keeps devices from serving; the other violations usually name it.",
+    "work continues",
+    guarantee=SERVICE_RECOVERS,
+    harm=Harm(14, "Work stalls"),
+    advice="Find what keeps jobs from being served; the other violations usually name it.",
 )
-def tuning_continues(history: History) -> Iterator[Case]:
-    stalls = history.of(Stalled)
+def work_continues(history: History) -> Iterator[Case]:
+    stalls, lane = history.of(Stalled), history.target.words.batches
     for stall in stalls:
         yield Violation(
-            stall.t, TUNER, stall.what + (f" for {stall.for_s:.0f} s" if stall.for_s else "")
+            stall.t, lane, stall.what + (f" for {stall.for_s:.0f} s" if stall.for_s else "")
         )
     for submitted, recorded in history.trials:
         if recorded:
             yield HELD
         elif not stalls:
-            yield Violation(history.end, TUNER, f"trial {submitted.index} never got a result")
+            yield Violation(
+                history.end, lane, f"item {submitted.index} of a batch never got a result"
+            )
 
 
 @check(
     "once, in order",
-    advice="Record each trial once, at its turn, and keep finished ones across a restart.",
+    guarantee=GOOD_WORK_UNHARMED,
+    harm=Harm(4, "A result is repeated, or out of order"),
+    advice="Record each result once, at its turn, and keep finished ones across a restart.",
 )
 def once_in_order(history: History) -> Iterator[Case]:
     submitted = {(one.run, one.index): one for one in history.of(TrialSubmitted)}
     turn: dict[int, int] = defaultdict(int)
-    finished = set()
+    finished, lane = set(), history.target.words.batches
     standing: dict[tuple[int, int], TrialRecorded] = {}
     for event in history.events:
         match event:
@@ -49,11 +55,9 @@ def once_in_order(history: History) -> Iterator[Case]:
                 turn[run] = 0
                 finished |= _measured_before(history, run, t - history.limits.slack_s)
             case JobBegan(t, trial=(run, index)) if (run, index) in finished:
-                yield Violation(t, TUNER, f"trial {index} was measured again after it had finished")
-            case JobBegan(t, reference=(run, index)):
-                tries = history.tries[run, index]
-                if not any(job.ended.outcome == "ok" and job.ended.t <= t for job in tries):
-                    yield Violation(t, TUNER, f"trial {index} was a reference, though unmeasured")
+                yield Violation(
+                    t, lane, f"item {index} of a batch was measured again after it had finished"
+                )
             case TrialRecorded(t, run, index, outcome, answer):
                 if index != turn[run]:
                     problem = f"was recorded at {turn[run]}'s turn"
@@ -61,32 +65,15 @@ def once_in_order(history: History) -> Iterator[Case]:
                     problem = "was recorded with another's answer"
                 else:
                     problem = _compare(history, standing.get((run, index)), event)
-                yield Violation(t, TUNER, f"trial {index} {problem}") if problem else HELD
+                yield Violation(t, lane, f"item {index} of a batch {problem}") if problem else HELD
                 turn[run], standing[run, index] = index + 1, event
                 if not event.unconfirmed:
                     finished.add((run, index))
-    for kill in () if history.faults else history.of(TunerKilled):
-        yield from _few_timings_are_repeated(history, kill)
     for job in history.jobs:
         seen, is_good = job.last_seen, job.began.fate == "returns" and not job.began.is_careless
         if is_good and seen.finishes > 1:
             text = f"{job} was sent once, and ran to its end {seen.finishes} times"
             yield Violation(seen.t, job.device, text)
-
-
-def _few_timings_are_repeated(history: History, kill: TunerKilled) -> Iterator[Case]:
-    """One for each device confirms the others, and one more may have been on its way."""
-    timed = (one for one, _ in history.trials if one.run == kill.run and one.nominal_s)
-    measured = [
-        tries
-        for one in timed
-        if (tries := history.tries[kill.run, one.index])
-        if any(job.ended.outcome == "ok" and job.ended.t < kill.t for job in tries)
-    ]
-    repeated = sum(tries[-1].began.t > kill.t for tries in measured)
-    if repeated > max(len(measured) / 5, 2 * len(history.devices)):
-        text = f"{repeated} of {len(measured)} timings were measured again on resuming"
-        yield Violation(kill.t, TUNER, text)
 
 
 def _measured_before(history: History, run: int, t: float) -> set[tuple[int, int]]:

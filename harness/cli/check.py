@@ -10,13 +10,14 @@ import click
 import trio
 
 from harness.cli.output import conclude, report_option, this_command
-from harness.drivers.tvm.survey import list_devices
 from harness.errors import WrongUse
 from harness.history.description import Limits
+from harness.lookup import PACKAGES
 from harness.report import save_unfinished
 from harness.report.terminal import printable
 from harness.results import Run
-from harness.runner.preflight import Preflight
+from harness.tvm.driver.survey import list_devices
+from harness.tvm.preflight import Preflight
 from rpcstack.cli.terminal import host_and_port, seconds
 from rpcstack.protocol.address import Address
 
@@ -98,15 +99,14 @@ def check(
             )
     preflight = Preflight(tracker, key, limits, None if harmless else beat_folder, this_command())
     harm = () if harmless else preflight.hurt_each()
-    run = Run.begin(seed=0)
+    run = Run.begin(0, PACKAGES)
     examined = preflight.examine_each(listing, compiler, must_link=not prelinked)
     with suppress(KeyboardInterrupt):
         for result in itertools.chain(examined, harm):
             run.results.append(result)
             save_unfinished(run, folder)
             outcome = "not run" if result.skipped else result.outcome
-            name = result.scenario.partition(" [")[0]
-            click.echo(printable(f"{outcome:>12}  {name}, {result.title}"))
+            click.echo(printable(f"{outcome:>12}  {result.title}"))
         run.finished = True
     return conclude(run, folder)
 

@@ -18,7 +18,7 @@ from harness.explore import search
 from harness.report.terminal import printable
 from harness.results import Run
 from harness.runner.commands import pasteable
-from harness.simulation.target import SIMULATIONS, SimulationName
+from harness.tvm.simulation.target import SIMULATIONS, Simulation
 
 
 @click.command()
@@ -55,7 +55,7 @@ from harness.simulation.target import SIMULATIONS, SimulationName
 def explore(
     schedules: int,
     policies: tuple[str, ...],
-    target: SimulationName,
+    target: str,
     jobs: int | None,
     own_faults: tuple[str, ...],
     seed: int,
@@ -70,7 +70,7 @@ def explore(
     jobs = jobs or min(8, len(os.sched_getaffinity(0)))
     with under_way("Exploring", run, folder) as show:
         found = search.explore(
-            schedules, seed, policies, own_faults, target=target, jobs=jobs, on_progress=show
+            Simulation(target), schedules, seed, policies, own_faults, jobs=jobs, on_progress=show
         )
     click.echo(
         f"Explored {found.schedules} schedules. How often each fault, moment and kernel came about:"

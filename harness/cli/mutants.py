@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from harness.checks import STANDARD
 from harness.checks.faults import faults_fired
 from harness.errors import WrongUse
-from harness.explore.mutants import all_mutants, find_escape, find_escape_with_control
+from harness.tvm.checks import CHECKS
+from harness.tvm.mutants import all_mutants, find_escape, find_escape_with_control
 
 
 @click.command()
@@ -28,7 +28,7 @@ def mutants(only: str) -> int:
     chosen = [mutant for mutant in all_mutants() if only in mutant.name]
     if not chosen:
         raise WrongUse(f"no seeded defect has {only!r} in its name")
-    idle = [check.name for check in STANDARD if check is not faults_fired and not only]
+    idle = [check.name for check in CHECKS if check is not faults_fired and not only]
     hunt = find_escape_with_control if only else find_escape
     caught = 0
     pool = ThreadPoolExecutor(min(8, 1 + len(os.sched_getaffinity(0))))

@@ -8,11 +8,12 @@ import click
 
 from harness.cli.output import report_option
 from harness.errors import WrongUse
-from harness.records import is_record, read_night
-from harness.report import write_night, write_reports
+from harness.report import write_reports
 from harness.report.changes import find_changes
 from harness.report.terminal import printable
 from harness.results import FILE_NAME, Run
+from harness.tvm.night import is_record, read_night
+from harness.tvm.night.report import write_night
 from rpcstack.protocol.record import parts_of
 
 _PATH = click.Path(exists=True, path_type=Path)

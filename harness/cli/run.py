@@ -9,9 +9,10 @@ import pytest
 
 from harness.cli.output import report_option, seed_option
 from harness.errors import WrongUse
+from harness.guarantees import MEANINGS
+from harness.lookup import BUILT_IN
 from harness.runner.catalogue import catalogue_folder, isolating_arguments
-from harness.runner.lookup import BUILT_IN
-from harness.simulation.target import SIMULATIONS
+from harness.tvm.simulation.target import SIMULATIONS
 from harness.userfiles import vet_output
 
 _TARGETS = sorted([*SIMULATIONS, *BUILT_IN])
@@ -32,6 +33,14 @@ _STATUS: dict[int, int] = {
     help=f"What to test: a target file, or one of {', '.join(_TARGETS)}. "
     "Repeatable.  "
     "[default: rpcstack and sim]",
+)
+@click.option(
+    "--require",
+    "required",
+    multiple=True,
+    metavar="GUARANTEE",
+    help="Run only this guarantee's scenarios, and let only it decide the answer: one of "
+    f"{', '.join(MEANINGS)}, or of a TVM farm's own. Repeatable.",
 )
 @report_option
 @seed_option
@@ -63,7 +72,7 @@ _STATUS: dict[int, int] = {
     "--list",
     "only_list",
     is_flag=True,
-    help="List the scenarios, also those that would be skipped.",
+    help="List the scenarios that apply, and run none.",
 )
 @click.option(
     "--jobs",
@@ -75,6 +84,7 @@ _STATUS: dict[int, int] = {
 def run(
     scenarios: tuple[str, ...],
     targets: tuple[str, ...],
+    required: tuple[str, ...],
     folder: Path,
     seed: int,
     expected: tuple[str, ...],
@@ -107,6 +117,7 @@ def run(
         _as_expression(keywords),
     ]
     arguments += [f"--rpc-target={target}" for target in targets]
+    arguments += [f"--rpc-require={name}" for name in required]
     arguments += [f"--rpc-scenario={name}" for name in scenarios] + ["--rpc-long"] * is_long
     arguments += [f"--rpc-expected={file}" for file in expected]
     arguments += [f"--rpc-write-expected={write_expected}"] * bool(write_expected)
@@ -121,14 +132,13 @@ def run(
     arguments += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
     status = pytest.main(arguments + ["--collect-only"] * only_list)
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
-        raise WrongUse(
-            f"no scenario matches {keywords or ' '.join(scenarios)!r}; --list shows their names"
-        )
+        wanted = keywords or " ".join(scenarios or required)
+        raise WrongUse(f"no scenario matches {wanted!r}; --list shows those that apply")
     return _STATUS.get(status, 1)
 
 
 def _as_expression(keywords: str) -> str:
-    """Join neighbouring words by `and`, so that a kernel's name can be pasted as it is printed."""
+    """Join neighbouring words by `and`, so that a job's name can be pasted as it is printed."""
     tokens: list[str] = []
     for token in re.findall(r"[()]|[^\s(),]+", keywords):
         follows_a_term = tokens and tokens[-1] not in ("and", "or", "not", "(")

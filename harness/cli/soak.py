@@ -17,13 +17,13 @@ from harness.cli.output import (
     under_way,
 )
 from harness.explore.menu import make_menu
-from harness.explore.plan_run import CHECKS
+from harness.explore.plan_run import checks_for_random_faults
 from harness.explore.soak import Soak, drift
 from harness.farm.farm import Farm
+from harness.lookup import PACKAGES, find_target
 from harness.report.statistics import summarise
 from harness.results import Run
 from harness.runner import run_scenario
-from harness.runner.lookup import find_target
 from harness.userfiles import vet_output
 
 HISTORY_FORMAT = 1
@@ -80,8 +80,8 @@ def soak(
     """
     if history:
         vet_output(history, rb'\{"event":"Start"', "a history")
-    farm, run = Farm(find_target(target), seed), Run.begin(seed)
-    night = Soak(farm, make_menu(farm.target, own_faults), for_h * 3600, devices, policy)
+    farm, run = Farm(find_target(target), seed), Run.begin(seed, PACKAGES)
+    night = Soak(farm, make_menu(farm.system, own_faults), for_h * 3600, devices, policy)
 
     def wind_up(*_: object) -> None:
         night.is_cut_short = True
@@ -91,7 +91,7 @@ def soak(
 
     signal.signal(signal.SIGINT, wind_up)
     with under_way("Soaking", run, folder) as show:
-        judged = run_scenario(farm, partial(night.run, show), CHECKS)
+        judged = run_scenario(farm, partial(night.run, show), checks_for_random_faults(farm.system))
     if history:
         history.parent.mkdir(parents=True, exist_ok=True)
         with history.open("wb") as file:
@@ -104,7 +104,7 @@ def soak(
             file.writelines(msgspec.json.encode(e) + b"\n" for e in (start, *judged.history.events))
     farm.figures["faults that fired"] = sum(bool(one.evidence) for one in judged.history.faults)
     farm.figures |= drift(judged.history)
-    title = f"{for_h:g} hours on {devices} device(s), under random faults."
+    title = f"{for_h:g} hours on {devices} {farm.target.words.device}(s), under random faults"
     run.results, run.finished = (
         [judged.result(farm, "soak", title, this_command())],
         not night.is_cut_short,

@@ -1,27 +1,42 @@
 """The seam between the farm and any system: all that the farm asks of a driver, from trio.
 
-TVM's driver implements it itself. For a Driver that blocks, `blocking/` does.
+A system may implement it itself. For a Driver that blocks, `blocking/` does.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from harness.drivers.call import KernelCall, Measurement
-from harness.drivers.capabilities import Grant, OddPeers, Tracker
 from harness.drivers.errors import JobError
-from harness.errors import Unsupported
+from harness.history.description import Description
+from harness.history.events import ResourceCount
+from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from harness.targets.fleet import Device
-from rpcstack.tuner import Shape, Trial
+from harness.targets.fleet import Device, DeviceKind, Fleet
+from harness.targets.machines import DeviceMachine, Profile
+from harness.targets.testbed import Testbed
+from harness.targets.waits import Waits
+from rpcstack.protocol.address import Address
+
+QueueFigures = tuple[int | None, int | None, int | None]  # Total, free and pending. None is any.
+
+
+class Stage(NamedTuple):
+    """What a driver shares with its farm."""
+
+    target: Description
+    recorder: Recorder
+    fleet: Fleet
+    waits: Waits
+    seed: int
 
 
 class Session(ABC):
-    """A device that is taken for one job, or with the capability "sessions" for several.
-
-    Whatever can fail raises JobError.
-    """
+    """A device that is taken for a job. Whatever can fail raises JobError."""
 
     device: Device
     opened_at: float  # On trio's clock, and no later than the system started its own.
@@ -42,31 +57,56 @@ class Session(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    @abstractmethod
     def hang_up(self) -> None:
-        """Close without a goodbye, as a client that is killed does."""
-        self.close()
+        """Close without a goodbye, as a caller that is killed does."""
 
+
+class HeldSession(Session):
+    """The session of a system with the capability "sessions", which takes many requests."""
+
+    @abstractmethod
     async def idle(self) -> None:
         """Send nothing, until the server ends the session."""
-        raise Unsupported("its driver has no sessions")
 
-    async def upload(self, name: str, data: bytes) -> None:
-        raise Unsupported("its driver has no sessions")
+    @abstractmethod
+    async def upload(self, name: str, data: bytes) -> None: ...
 
+    @abstractmethod
     async def remove(self, name: str) -> None:
         """Through the server, as a client does when it cleans up."""
-        raise Unsupported("its driver has no sessions")
 
+    @abstractmethod
     async def peek(self, path: str) -> str:
         """The text of a file on a remote device, once a kernel has been loaded."""
-        raise Unsupported("its driver cannot read a device's files")
 
+    @abstractmethod
     async def place(self) -> str:
         """Within which the pids that `peek` shows have a meaning."""
-        raise Unsupported("its driver cannot read a device's files")
 
-    async def erase(self, path: str) -> None:
-        raise Unsupported("its driver cannot remove a device's files")
+    @abstractmethod
+    async def erase(self, path: str) -> None: ...
+
+
+class Grant(Protocol):
+    """Permission to open one session."""
+
+    @property
+    def address(self) -> Address: ...
+
+    @property
+    def match_key(self) -> str: ...
+
+
+class Tracker(Protocol):
+    """What a scenario can ask of a system with the capability "tracker"."""
+
+    async def take_grant(self, key: str) -> Grant: ...
+
+    async def await_queue(
+        self, key: str, expected: QueueFigures, within_s: float, for_s: float
+    ) -> bool:
+        """Record whether these figures come in time, and then last."""
 
 
 class Candidate(NamedTuple):
@@ -76,38 +116,62 @@ class Candidate(NamedTuple):
     kernel: Kernel
 
 
+class Trial(Struct, frozen=True):
+    """What became of one candidate."""
+
+    index: int
+    outcome: str
+    value: Measurement | None
+    error: str | None
+    tries: int
+    device: str | None  # The address of the one that gave this outcome.
+    unconfirmed: bool = False  # It failed, but its device may be at fault.
+
+
 class Batch(NamedTuple):
     """Candidates that must each be recorded once, in order, and what to call on the way."""
 
     key: str
     limit_s: float | None
-    shape: Shape  # These two are for the capability "tuner".
+    width: int  # How many may be out at once. This and the next two are for a "tuner".
+    shape: Any
     journal: Path | None
     candidates: Iterator[Candidate]
     build: Callable[[Candidate], Awaitable[Candidate]]
     # It closes the session. The flag says that this run is only a reference.
     measure: Callable[[Session, Candidate, bool], Awaitable[Measurement]]
-    record: Callable[[Trial[Measurement]], Awaitable[None]]
+    record: Callable[[Trial], Awaitable[None]]
 
 
 class Diagnosis(NamedTuple):
     """What is left of a device that does not serve, in the fields of the event ReturnAwaited."""
 
-    port_is_open: bool = False
-    is_listed: bool = False
     complaint: str = ""
+    is_listed: bool = False
 
 
 class AsyncDriver(ABC):
-    """Hands jobs to the devices of one testbed. Its waits need no bound: the farm sets them."""
+    """Lays out one testbed, and hands jobs to its devices. The farm bounds its waits."""
 
-    @property
-    def tracker(self) -> Tracker:
-        raise Unsupported("its driver has no tracker")
+    tracker: Tracker | None = None
+    most_tries = 1  # Of one candidate.
+    logs_servers = False  # Its programs tell the ledger of each server that they start.
 
-    @property
-    def peers(self) -> OddPeers:
-        raise Unsupported("its driver has no tracker")
+    def __init__(self, stage: Stage, testbed: Testbed) -> None:
+        self.testbed = testbed
+        self._stage = stage
+        self._target = stage.target
+
+    async def start(self) -> None:
+        """Boot what the devices share, if there is any such thing."""
+        return
+
+    def name_device(self, profile: Profile, number: int) -> str:
+        return "service" if number == 1 else f"service-{number}"
+
+    @abstractmethod
+    async def add_machine(self, name: str, profile: Profile, kind: DeviceKind) -> DeviceMachine:
+        """It is not booted yet."""
 
     @abstractmethod
     def limit_as_sent(self, limit_s: float) -> float | None:
@@ -123,6 +187,11 @@ class AsyncDriver(ABC):
 
     @abstractmethod
     async def diagnose(self, device: Device) -> Diagnosis: ...
+
+    async def explain_silence(self, device: Device) -> str:
+        """Why a new device, whose programs still run, has not come to serve."""
+        complaint = (await self.diagnose(device)).complaint
+        return f"{self._target.name} did not serve within limits.start_s: {complaint}"
 
     @abstractmethod
     async def open_session(
@@ -149,3 +218,21 @@ class AsyncDriver(ABC):
                     number, "set-aside" if told == "lost" else told, None, str(error), 1, where
                 )
             await batch.record(trial)
+
+    # For healing
+
+    async def count_free(self, key: str) -> int | None:
+        """How many jobs it takes to reach each device. None: one for each that is known."""
+        return None
+
+    async def inspect(self, key: str, returned: list[Device]) -> None:
+        """Record what more the system's own checks need of the devices that serve again."""
+        return
+
+    async def settle(self, devices: list[Device]) -> None:
+        """Wait until devices that have just been used hold what they do at rest."""
+        return
+
+    def shared_at_rest(self) -> dict[str, ResourceCount]:
+        """What each machine that `start` booted may hold by now."""
+        return {}

@@ -71,4 +71,4 @@ class Measurement(NamedTuple):
             answer, seconds, *_ = reply.split(maxsplit=2)
             return cls(int(answer), float(seconds))
         except ValueError:
-            raise JobFailed(f"the kernel's reply was mangled: {reply[:80]!r}") from None
+            raise JobFailed(f"the job's reply was mangled: {reply[:80]!r}") from None

@@ -32,7 +32,7 @@ class CommandDriver(Driver):
 
         def __post_init__(self) -> None:
             if "job" not in vet_placeholders("job.command", self.command, _PLACEHOLDERS):
-                raise ValueError("job.command has no {job}, so it would run no kernel")
+                raise ValueError("job.command has no {job}, so it would run no job")
             if program := fill(self.command, **dict.fromkeys(_PLACEHOLDERS, ""))[0]:
                 vet_program("job.command", program, Path.cwd())
 

@@ -1,1 +1,1 @@
-"""Looking for the faults that nobody wrote down."""
+"""Random faults: searches of many short schedules, and long soaks."""

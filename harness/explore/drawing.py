@@ -12,7 +12,6 @@ from harness.explore.menu import Menu
 from harness.explore.plan import FORMAT, Moment, Plan, PlannedFault
 from harness.faults import Fault
 from harness.kernels import library as kernels
-from harness.simulation.target import SimulationName
 
 _TIMED = kernels.timed(0.1)  # Short enough to be replayed on any target.
 KERNELS = (kernels.good, _TIMED, *kernels.FAULTY, kernels.reboots, kernels.large_upload)
@@ -21,9 +20,7 @@ _DURATIONS_S = (1, 0, 0.1, 3, 5.9, 6.5, 8, 9.5, 10, 10.5, 12, 14, 20, 45, 100)
 
 
 @st.composite
-def plans(
-    draw: st.DrawFn, policies: Sequence[str], menu: Menu, target: SimulationName = "sim"
-) -> Plan[Fault]:
+def plans(draw: st.DrawFn, policies: Sequence[str], menu: Menu, target: str) -> Plan[Fault]:
     policy = draw(st.sampled_from(policies))
     fleet = make_fleet(draw(st.integers(0, 999)), draw(st.integers(1, 4)))
     usual = st.sampled_from((kernels.good, kernels.hang, kernels.large_upload, _TIMED))

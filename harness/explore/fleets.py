@@ -3,7 +3,7 @@
 from faker import Generator
 from faker.providers import BaseProvider
 
-from harness.targets.interface import Profile
+from harness.targets.machines import Profile
 
 # Model, seconds for a candidate, seconds to boot, and whether it is on Wi-Fi.
 _MODELS = (

@@ -1,4 +1,4 @@
-"""Running plans in their simulation, several at once, with the verdicts in the plans' order."""
+"""Running plans, several at once, with the verdicts in the plans' order."""
 
 import multiprocessing
 import os
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from harness.explore.plan import Plan
 from harness.explore.plan_run import run_plan
+from harness.farm.target import Target
 from harness.faults import Fault
-from harness.simulation.target import Simulation
 
 # Some plans take many times as long as others, and the other jobs must not wait for them.
 _AHEAD_FOR_EACH_JOB = 16
@@ -26,18 +26,18 @@ class Verdict(NamedTuple):
     hits: Counter[str]
 
 
-def judge(plan: Plan[Fault]) -> Verdict:
-    result, hits = run_plan(plan, Simulation(plan.target))
+def judge(target: Target, plan: Plan[Fault]) -> Verdict:
+    result, hits = run_plan(plan, target)
     return Verdict(result.outcome == "held", hits)
 
 
 @contextmanager
 def judging(
-    jobs: int, note: Callable[[Plan[Fault], Verdict], None]
+    target: Target, jobs: int, note: Callable[[Plan[Fault], Verdict], None]
 ) -> Iterator[Callable[[Plan[Fault]], None]]:
     """Call what it gives with each plan. `note` has heard of them all when the block ends."""
     if jobs == 1:
-        yield lambda plan: note(plan, judge(plan))
+        yield lambda plan: note(plan, judge(target, plan))
         return
     running: deque[tuple[Plan[Fault], Future[Verdict]]] = deque()
 
@@ -49,7 +49,7 @@ def judging(
     def submit(plan: Plan[Fault]) -> None:
         if interrupted.is_set():
             raise KeyboardInterrupt
-        running.append((plan, pool.submit(judge, plan)))
+        running.append((plan, pool.submit(judge, target, plan)))
         wait_until_at_most(_AHEAD_FOR_EACH_JOB * jobs)
 
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _follow_parent)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from harness.errors import WrongUse
-from harness.faults import BUILT_IN, Fault
+from harness.farm.target import Target
+from harness.faults import Fault
 from harness.faults.fault import vet
-from harness.history.description import Description
 
 
 class Menu(NamedTuple):
@@ -25,21 +25,21 @@ class Menu(NamedTuple):
         return [half for half in (self.built_in, self.own) if half]
 
 
-def make_menu(target: Description, own_names: Sequence[str] = ()) -> Menu:
+def make_menu(target: Target, own_names: Sequence[str] = ()) -> Menu:
     built_in = [
         example
-        for fault in BUILT_IN.values()
-        if set(fault.needs) <= set(target.capabilities)
+        for fault in target.faults
+        if set(fault.needs) <= set(target.description.capabilities)
         for example in fault.examples()
     ]
     own = []
-    for name, fault in load_faults(own_names).items():
-        target.require(*fault.needs)
+    for name, fault in load_faults(own_names, target.faults).items():
+        target.description.require(*fault.needs)
         own += _examples_of(name, fault)
     return Menu(built_in, own, tuple(own_names))
 
 
-def load_faults(names: Sequence[str]) -> dict[str, type[Fault]]:
+def load_faults(names: Sequence[str], built_in: Sequence[type[Fault]]) -> dict[str, type[Fault]]:
     """A user's own, by their names as module:Class."""
     loaded: dict[str, type[Fault]] = {}
     for name in dict.fromkeys(names):
@@ -56,7 +56,7 @@ def load_faults(names: Sequence[str]) -> dict[str, type[Fault]]:
             or fault.strike is Fault.strike
         ):
             raise WrongUse(f"the fault {name} must subclass Fault and define strike")
-        if fault.__name__ in (one.__name__ for one in (*BUILT_IN.values(), *loaded.values())):
+        if fault.__name__ in (one.__name__ for one in (*built_in, *loaded.values())):
             raise WrongUse(f"there is already a fault called {fault.__name__}; rename {name}")
         loaded[name] = fault
     return loaded

@@ -1,6 +1,7 @@
 """A plan: a fleet, a policy, a workload and a schedule of faults. It is also the replay file."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -10,10 +11,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from harness.explore.menu import load_faults
-from harness.faults import BUILT_IN, Fault
+from harness.faults import Fault
 from harness.kernels import Kernel
-from harness.simulation.target import SimulationName
-from harness.targets.interface import Profile
+from harness.targets.machines import Profile
 from harness.userfiles import read_versioned
 
 FORMAT = 1
@@ -57,16 +57,16 @@ class Plan(Struct, Generic[F], frozen=True, forbid_unknown_fields=True, omit_def
     workload: list[Kernel]  # Tuned on each key of the fleet.
     strikes: list[PlannedFault[F]]
     own_faults: tuple[str, ...] = ()  # Those that are not built in, as module:Class.
-    target: SimulationName = "sim"  # The simulation that it was drawn for.
+    target: str = "sim"  # That it was drawn for.
 
     def __post_init__(self) -> None:
         if any(planned.device >= len(self.fleet) for planned in self.strikes):
             raise ValueError(f"a fault is aimed beyond the fleet's {len(self.fleet)} devices")
 
     @staticmethod
-    def read(path: Path) -> "Plan[Fault]":
+    def read(path: Path, built_in: Sequence[type[Fault]]) -> "Plan[Fault]":
         names = read_versioned(path, "json", _OwnFaults, "replay file", FORMAT).own_faults
-        known = reduce(or_, [*BUILT_IN.values(), *load_faults(names).values()])
+        known = reduce(or_, [*built_in, *load_faults(names, built_in).values()])
         return read_versioned(path, "json", Plan[known], "replay file", FORMAT)  # type: ignore[valid-type]
 
     def write(self, path: Path) -> None:

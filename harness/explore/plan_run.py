@@ -4,24 +4,24 @@ from collections import Counter
 
 import trio
 
-from harness.checks import STANDARD
+from harness.checks.check import Check
 from harness.checks.faults import faults_fired, kernel_fired
 from harness.explore.plan import SESSION_S, Moment, Plan, PlannedFault
 from harness.farm.farm import Farm
 from harness.farm.injection import Injection
+from harness.farm.target import Target
 from harness.faults import Fault
 from harness.history import History
-from harness.history.events import Granted, JobBegan, Logged
+from harness.history.events import JobBegan
 from harness.results import Result
 from harness.runner import run_scenario
 from harness.targets.fleet import Device
-from harness.targets.interface import Target
 from rpcstack.tasks import background
 
-# A random fault may find nothing to hit. Hits are counted instead.
-CHECKS = tuple(check for check in STANDARD if check is not faults_fired)
-# What a launcher and a gateway log before they start a server again, and the field with the pause.
-_PAUSES = {"ServerEnded": "relaunch_s", "DeviceOut": "pause_s"}
+
+def checks_for_random_faults(target: Target) -> list[Check]:
+    """A random fault may find nothing to hit. Hits are counted instead."""
+    return [check for check in target.checks if check is not faults_fired]
 
 
 async def inject_scaled(farm: Farm, fault: Fault, device: Device, for_s: float) -> Injection:
@@ -74,8 +74,6 @@ class PlanRun:
             return bool(device.sessions) and job.session == device.sessions[-1].session
 
         match moment:
-            case "between grant and connect":
-                await recorder.next(Granted, lambda grant: grant.device == device.name)
             case "while a kernel runs":
                 while (
                     not (job := device.running_job) or not (await device.machine.sight(job)).alive
@@ -87,17 +85,14 @@ class PlanRun:
                 # The server's own deadline is somewhere in this span.
                 began = farm.random.uniform(session.began_at, session.t)
                 await trio.sleep_until(recorder.origin + began + (session.limit_s or 0))
-            case "during a relaunch":
-                line = await recorder.next(
-                    Logged, lambda line: line.source == device.name and line.tag in _PAUSES
-                )
-                pause_s = getattr(line.entry, _PAUSES[line.tag or ""])
-                await trio.sleep(farm.random.uniform(0, pause_s * 1.05))
+            case _ if moment != "at once":  # On a system that has no such moment, it never comes.
+                wait = farm.system.moments.get(moment)
+                await (wait(recorder, device, farm.random) if wait else trio.sleep_forever())
 
 
 def run_plan(plan: Plan[Fault], target: Target, command: str = "") -> tuple[Result, Counter[str]]:
     farm = Farm(target, plan.seed)
     plan_run = PlanRun(farm, plan)
-    judged = run_scenario(farm, plan_run.run, CHECKS)
+    judged = run_scenario(farm, plan_run.run, checks_for_random_faults(target))
     farm.notes += plan.story()
-    return judged.result(farm, "replay", "A drawn plan.", command), plan_run.hits(judged.history)
+    return judged.result(farm, "replay", "A drawn plan", command), plan_run.hits(judged.history)

@@ -13,10 +13,9 @@ from harness.explore.judging import Verdict, judge, judging
 from harness.explore.menu import Menu, make_menu
 from harness.explore.plan import Moment, Plan
 from harness.explore.plan_run import run_plan
-from harness.farm.policies import choose_policy
+from harness.farm.target import Target
 from harness.faults import Fault
 from harness.results import Result
-from harness.simulation.target import Simulation, SimulationName
 
 
 def _nothing_hit(menu: Menu) -> Counter[str]:
@@ -39,7 +38,7 @@ class Exploration:
         return structs.replace(
             self.result,
             scenario="exploration",
-            title=f"{self.schedules} drawn schedules of faults.",
+            title=f"{self.schedules} drawn schedules of faults",
             command=command,
             figures={f"hits: {name}": count for name, count in self.hits.items()},
             notes=[f"The checks and the timeline are those of {shown}:", *self.result.notes],
@@ -51,23 +50,22 @@ class _FailureFound(Exception):
 
 
 def explore(
+    target: Target,
     schedules: int,
     seed: int,
     policies: Sequence[str],
     own_faults: Sequence[str] = (),
     *,
-    target: SimulationName = "sim",
     jobs: int = 1,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Exploration:
     """Run plans side by side until one fails. Then draw the same ones again, to shrink it."""
-    simulation = Simulation(target)
     # Both import the user's modules. Hypothesis draws on the constants of those that are loaded,
     # so what it draws would else depend on which process runs the plans.
-    menu = make_menu(simulation.description, own_faults)
+    menu = make_menu(target, own_faults)
     for policy in policies:
-        choose_policy(simulation.description, policy)
-    drawing = Drawing(plans(policies, menu, target), schedules, seed)
+        target.choose_kind(policy, None)
+    drawing = Drawing(plans(policies, menu, target.description.name), schedules, seed)
     hits, held, count = _nothing_hit(menu), set[bytes](), 0
     last: Plan[Fault]
 
@@ -81,15 +79,15 @@ def explore(
         held.add(plan.digest())
 
     def fails(plan: Plan[Fault]) -> bool:
-        return plan.digest() not in held and not judge(plan).has_held
+        return plan.digest() not in held and not judge(target, plan).has_held
 
     failure = None
     try:
-        with judging(jobs, note) as submit:
+        with judging(target, jobs, note) as submit:
             drawing.for_each(submit)
     except _FailureFound:
         failure = drawing.smallest(fails) or last
-    result = run_plan(failure or last, simulation)[0]
+    result = run_plan(failure or last, target)[0]
     if not failure:
         result = structs.replace(result, findings=[*result.findings, *_never_fired(menu, hits)])
     return Exploration(hits, count, failure, result)

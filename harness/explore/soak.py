@@ -16,7 +16,7 @@ from harness.explore.plan import SESSION_S
 from harness.explore.plan_run import inject_scaled
 from harness.farm.farm import Farm
 from harness.history import History
-from harness.history.events import TUNER, ProcessChanged, ProcessSampled
+from harness.history.events import ProcessChanged, ProcessSampled
 from harness.kernels import Kernel, Step
 from harness.kernels import library as kernels
 from harness.targets.fleet import Device
@@ -78,7 +78,7 @@ def some_fault_fired(history: History) -> Iterator[Case]:
     fired = [HELD for fault in history.faults if fault.evidence]
     yield from fired
     if not fired:
-        yield Doubt(history.end, TUNER, "no fault struck in so short a run; give it more hours")
+        yield Doubt(history.end, "harness", "no fault struck in so short a run; give it more hours")
 
 
 @check("descriptors stay level", advice="Close what a failure leaves open.")

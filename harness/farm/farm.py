@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 from msgspec import structs
 
 from harness.checks.check import Check
-from harness.drivers.capabilities import Grant
+from harness.drivers.async_driver import AsyncDriver, Grant, Session, Stage, Tracker
+from harness.drivers.errors import JobError
 from harness.errors import Stuck, Unsupported, WrongUse
 from harness.farm.attempt import Attempt
-from harness.farm.injection import Injection
-from harness.farm.policies import choose_policy
-from harness.farm.running import RunningFarm
+from harness.farm.healing import Healing
+from harness.farm.injection import Injection, Injector
+from harness.farm.jobs import JobWatcher
+from harness.farm.resources import ResourceWatcher
+from harness.farm.service import ServiceWatcher
+from harness.farm.target import Layout, Target
 from harness.farm.tuning import Tuning, TuningPlan
 from harness.farm.visit import Visit
 from harness.faults.device import Reboot
@@ -23,15 +27,12 @@ from harness.faults.fault import Fault, vet
 from harness.history import TableRow
 from harness.history.description import Capability
 from harness.history.events import Event, JobEnded, Logged
-from harness.history.flags import Flags, Route
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from harness.targets.fleet import Device
-from harness.targets.interface import Layout, Profile, Target, Testbed
-from harness.targets.observer import Observer
-from rpcstack.server import Policy
+from harness.targets.fleet import Device, Fleet
+from harness.targets.machines import Profile
+from harness.targets.waits import Waits
 from rpcstack.tasks import background
-from rpcstack.tuner import Shape
 
 E = TypeVar("E", bound=Event)
 UNLIMITED = math.inf
@@ -40,8 +41,9 @@ UNLIMITED = math.inf
 class Farm:
     """The devices of one scenario. Whatever it does with them, all checks then judge."""
 
-    def __init__(self, target: Target, seed: int = 0) -> None:
-        self.target = target.description
+    def __init__(self, system: Target, seed: int = 0) -> None:
+        self.system = system
+        self.target = system.description
         self.limits = self.target.limits
         self.seed = seed
         self.random = Random(f"{seed} scenario")
@@ -50,8 +52,9 @@ class Farm:
         self.figures: dict[str, float] = {}
         self.notes: list[str] = []
         self.row: TableRow | None = None
-        self._target = target
-        self._running: RunningFarm | None = None
+        self._driver: AsyncDriver | None = None
+        self._work: list[Tuning | Attempt] = []
+        self._keys_in_use: dict[str, None] = {}
 
     # Setting up
 
@@ -60,44 +63,43 @@ class Farm:
         self.target.require(*capabilities)
 
     async def start(
-        self, *, ipv6: bool = False, route: Route = "tracker", tracker_flags: Flags = Flags()
-    ) -> Testbed:
-        """Start the tracker, if there is one. The first verb that needs it does so anyway.
-
-        On another route than "tracker" there is none, and the target loses what it would give.
-        """
+        self, *, ipv6: bool = False, route: str | None = None, tracker_flags: Any = None
+    ) -> AsyncDriver:
+        """Start what the devices share. The first verb that needs it does so anyway."""
         layout = Layout(ipv6, route, tracker_flags)
-        if layout != Layout() and self._running:
+        if not self._driver:
+            self.target = self.system.describe(layout)
+            driver: AsyncDriver = await self._nursery.start(self._keep_open, layout)
+            self._driver = driver
+            await driver.start()
+            if "start" in self.target.capabilities and not self.target.is_simulated:
+                self._nursery.start_soon(self._resources.follow_usage)
+        elif any(layout):
             raise WrongUse("call farm.start before any other verb, or leave out its arguments")
-        if ipv6:
-            self.needs("ipv6")
-        if route != "tracker" or tracker_flags:
-            self.needs("flags", "processes")
-        if route != "tracker":
-            self.target = self.target.without_tracker()
-        return (await self._started(layout)).testbed
+        return self._driver
 
     async def add_device(
         self,
         key: str | None = None,
         *,
-        on_timeout: str | type[Policy] | None = None,
+        on_timeout: str | type | None = None,
         profile: Profile = Profile(),
-        flags: Flags = Flags(),
+        flags: Any = None,
         wait: bool = True,
     ) -> Device:
         """Start a device, and unless told not to, wait until it serves."""
         self.needs("start")
-        if flags:
-            self.needs("flags", "local" if flags.are_only_times else "processes")
-        if self._running and len(self._running.fleet.devices) == self.target.most_devices:
-            raise Unsupported(
-                f"{self.target.name} has only {self.target.most_devices} device(s); see "
-                "server.devices"
-            )
-        policy = choose_policy(self.target, on_timeout)
+        kind = self.system.choose_kind(on_timeout, flags)
+        if len(self._fleet.devices) == (most := self.target.most_devices):
+            raise Unsupported(f"{self.target.name} can run only {most}; raise its server.devices")
+        await self.start()
         profile = structs.replace(profile, key=key or profile.key)
-        return await (await self._started()).add_device(policy, profile, flags, wait)
+        device = await self._service.boot_device(profile, kind)
+        if wait:
+            await self._service.await_first_service(device)
+        else:  # What it holds at rest must still be noted.
+            self._nursery.start_soon(self._service.await_serving, device, math.inf)
+        return device
 
     # Work
 
@@ -107,17 +109,20 @@ class Farm:
         *,
         key: str | None = None,
         limit_s: float | None = None,
-        shape: Shape | None = None,
+        shape: Any = None,
         jitter_s: float = 0,
         journal: bool = False,
     ) -> Tuning:
         """Tune in the background. By default there is one measurer for each device."""
         if shape or journal:
             self.needs("tuner")
-        running = await self._started()
-        key, limit_s = self._key(key), limit_s or self.limits.session_s
-        shape = shape or Shape(measurers=max(1, len(running.fleet.under(key))))
-        return running.start_tuning(TuningPlan(kernels, key, limit_s, shape, journal, jitter_s))
+        driver, key = await self.start(), self._use_key(key)
+        limit_s = driver.limit_as_sent(limit_s or self.limits.session_s)
+        width = max(1, len(self._fleet.under(key)))
+        plan = TuningPlan(kernels, key, limit_s, width, shape, journal, jitter_s)
+        self._work.append(tuning := self._new_tuning(plan))
+        self._nursery.start_soon(tuning.run, driver)
+        return tuning
 
     async def tune(
         self, kernels: Iterable[Kernel], *, key: str | None = None, limit_s: float | None = None
@@ -128,19 +133,24 @@ class Farm:
         self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
     ) -> JobEnded:
         """Run one kernel once, and return what the client got."""
-        async with self._visit(key, limit_s, None) as visit:
+        async with self._visit(key, limit_s) as visit:
             return await visit.run(kernel)
 
     async def start_attempt(
         self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
     ) -> Attempt:
         """Like `attempt`, but return as soon as the kernel runs."""
-        running, limit_s = await self._started(), limit_s or self.limits.session_s
-        return await running.start_attempt(kernel, self._key(key), limit_s)
+        await self.start()
+        attempt = Attempt(kernel)
+        await self._nursery.start(attempt.run, self._visit(key, limit_s), self._jobs)
+        self._work.append(attempt)
+        return attempt
 
     async def overlap_jobs(self, device: Device) -> bool:
         """Whether it is seen to run two jobs at once. If so, it is given two from now on."""
-        return await (await self._started()).overlap_jobs(device)
+        if can_overlap := await (await self.start()).overlap_jobs(device):
+            await self._service.note_rest(device)  # It may have started another worker.
+        return can_overlap
 
     @property
     def long_limit_s(self) -> float:
@@ -157,8 +167,9 @@ class Farm:
             yield visit
 
     async def take_grant(self, key: str | None = None) -> Grant:
-        self.needs("tracker")
-        return await (await self._started()).take_grant(self._key(key))
+        tracker = await self._tracker()
+        async with self._waits.bounded("no device was granted", self.limits.recover_s):
+            return await tracker.take_grant(self._key(key))
 
     # Faults
 
@@ -176,7 +187,8 @@ class Farm:
         """
         vet(fault)
         self.needs(*fault.needs)
-        return await (await self._started()).inject(fault, device, for_s, must_fire)
+        await self.start()
+        return await self._injector.inject(fault, device, for_s, must_fire)
 
     @asynccontextmanager
     async def during(self, fault: Fault, device: Device | None = None) -> AsyncIterator[None]:
@@ -201,27 +213,34 @@ class Farm:
         for_s: float = 0,
     ) -> None:
         """Wait for these figures. They must come, and last `for_s`, for "queue is true"."""
-        self.needs("tracker")
-        service, within_s = (await self._started()).service, within_s or self.limits.notice_s
-        if not await service.await_queue(self._key(key), (total, free, pending), within_s, for_s):
+        tracker, within_s = await self._tracker(), within_s or self.limits.notice_s
+        if not await tracker.await_queue(self._key(key), (total, free, pending), within_s, for_s):
             raise Stuck("the queue never read as expected")
 
     async def expect_registration(self, device: Device, *, within_s: float | None = None) -> None:
-        """Wait until it would be given jobs. If it is not, "registers again" is violated."""
-        service, began = (await self._started()).service, self.now
-        is_serving = await service.await_serving(device, within_s or self.limits.recover_s)
-        await service.record_return(device, is_serving, self.now - began)
+        """Wait until it would be given jobs. If it is not, a check will say so."""
+        began = self.now
+        is_serving = await self._service.await_serving(device, within_s or self.limits.recover_s)
+        await self._service.record_return(device, is_serving, self.now - began)
         if not is_serving:
-            raise Stuck(f"{device.name} did not register")
+            raise Stuck(f"{device.name} did not come back")
 
     async def expect_no_leak_from(self, work: Callable[[], Awaitable[object]]) -> None:
         """Do it once, and again for as long as descriptors grow. See "nothing leaks"."""
         self.needs("local")
-        await (await self._started()).expect_no_leak_from(work)
+        driver = await self.start()
+
+        async def use(key: str = "") -> bool:
+            await work()
+            await driver.settle(self._fleet.devices)
+            return True
+
+        await use()
+        await self._healing.count_leftovers("after the same trouble again and again", use)
 
     async def until_running(self, device: Device) -> int | None:
         """Wait until a kernel is running there, and return the number of its job."""
-        return await (await self._started()).jobs.until_running(device)
+        return await self._jobs.until_running(device)
 
     async def until(
         self, kind: type[E], matches: Callable[[E], bool], *, within_s: float | None = None
@@ -235,7 +254,7 @@ class Farm:
         raise AssertionError(f"no matching {kind.__name__} within {within_s:g} s")
 
     async def until_logged(self, kind: type[object]) -> str:
-        """The first line of this kind that the stack logs. See `rpcstack.events`."""
+        """The first line of this kind that the tuner or its farm logs."""
         self.needs("tuner")
         return str((await self.until(Logged, lambda line: isinstance(line.entry, kind))).entry)
 
@@ -262,51 +281,87 @@ class Farm:
 
     # For the runner
 
-    def run(self, main: Callable[[], Awaitable[None]]) -> None:
-        self._target.run(main, self.seed)
-
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         self.recorder = Recorder()
+        self._waits = Waits(self.limits, self.recorder)
+        self._fleet = Fleet(self.recorder, meets_strangers="start" not in self.target.capabilities)
         async with background() as self._nursery:
             yield
 
     async def heal(self) -> None:
-        if self._running:
-            await self._running.heal()
+        if not self._driver:
+            return
+        strange = [key for key in self._keys_in_use if key not in self._fleet.keys]
+        if strange and "start" in self.target.capabilities:
+            raise WrongUse(f"the scenario added no device under the key {strange[0]!r}")
+        for work in self._work:  # Its kernels may still bring faults about.
+            await self._injector.heal_all()
+            with suppress(Stuck):
+                await work.wait()
+        await self._injector.heal_all()
+        await self._jobs.conclude()
+        await self._healing.prove_service()
+        await self._jobs.conclude()
+        self._jobs.give_up()
+        await self._healing.count_leftovers("after healing")
+        self._resources.sample_usage()
 
-    async def _started(self, layout: Layout = Layout()) -> RunningFarm:
-        if not self._running:
-            running: RunningFarm = await self._nursery.start(self._keep_running, layout)
-            self._running = running
-            await running.start()
-        return self._running
-
-    async def _keep_running(
-        self, layout: Layout, task_status: trio.TaskStatus[RunningFarm]
-    ) -> None:
-        observer, random = Observer(self.recorder), Random(f"{self.seed} farm")
-        async with (
-            self._target.open_testbed(observer, self.seed, layout) as testbed,
-            background() as nursery,
-        ):
-            task_status.started(
-                RunningFarm(
-                    self.target, testbed, observer, self.recorder, nursery, random, layout.route
-                )
+    async def _keep_open(self, layout: Layout, task_status: trio.TaskStatus[AsyncDriver]) -> None:
+        """From here on the farm's tasks run inside the testbed, so they end before it does."""
+        stage = Stage(self.target, self.recorder, self._fleet, self._waits, self.seed)
+        self._dice = Random(f"{self.seed} farm")
+        async with self.system.open(stage, layout) as driver, background() as self._nursery:
+            self._jobs = JobWatcher(stage, driver.testbed.beat_path, self._nursery)
+            self._service = ServiceWatcher(stage, driver)
+            self._resources = resources = ResourceWatcher(
+                driver.testbed, self._waits, self.recorder
             )
+            self._injector = Injector(stage, driver, resources, self._nursery, self._dice)
+            self._healing = Healing(stage, driver, self._new_tuning, self._service, resources)
+            task_status.started(driver)
             await trio.sleep_forever()
+
+    async def _tracker(self) -> Tracker:
+        self.needs("tracker")
+        tracker = (await self.start()).tracker
+        assert tracker
+        return tracker
 
     @asynccontextmanager
     async def _visit(
-        self, key: str | None, limit_s: float | None, grant: Grant | None
+        self, key: str | None, limit_s: float | None, grant: Grant | None = None
     ) -> AsyncIterator[Visit]:
-        running, limit_s = await self._started(), limit_s or self.limits.session_s
-        async with running.visit(self._key(key), limit_s, grant) as visit:
+        driver, key = await self.start(), self._use_key(key)
+        sent_s = driver.limit_as_sent(limit_s or self.limits.session_s)
+        what = f"no {self.target.words.session} could begin"
+        async with self._waits.bounded(what, self.limits.recover_s):
+            try:
+                session = await driver.open_session(key, sent_s, grant)
+            except JobError as error:
+                raise self._waits.stuck(f"{what}, though one was granted: {error}") from None
+        with self._new_visit(session) as visit:
             yield visit
 
+    def _new_visit(self, session: Session) -> Visit:
+        return Visit(session, self.recorder, self._jobs, self._harm_soon, self.limits.hang_s)
+
+    def _new_tuning(self, plan: TuningPlan) -> Tuning:
+        return Tuning(plan, self._new_visit, self._waits, self.recorder, self._dice)
+
+    def _harm_soon(self, device: Device, kernel: Kernel) -> None:
+        if not kernel.wedges:
+            self._injector.reboot_soon(device)
+        elif wedge := self.system.wedge:
+            self._nursery.start_soon(self._injector.inject, wedge, device, 0)
+        else:
+            raise Unsupported(f"{self.target.name} cannot be wedged")
+
     def _key(self, key: str | None) -> str:
-        keys = self._running.fleet.keys if self._running else []
-        if not key and not keys:
+        if not key and not self._fleet.keys:
             raise WrongUse("this scenario has no device yet; call farm.add_device, or name a key")
-        return key or keys[0]
+        return key or self._fleet.keys[0]
+
+    def _use_key(self, key: str | None) -> str:
+        self._keys_in_use[key := self._key(key)] = None
+        return key

@@ -1,17 +1,14 @@
-"""How every scenario ends: with the faults stopped, each device must prove that it serves."""
+"""How every scenario ends: each device must prove that it serves, and that it leaks nothing."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from harness.drivers.async_driver import AsyncDriver
+from harness.drivers.async_driver import AsyncDriver, Stage
 from harness.errors import Stuck
+from harness.farm.resources import ResourceWatcher
 from harness.farm.service import ServiceWatcher
 from harness.farm.tuning import Tuning, TuningPlan
-from harness.farm.waits import Waits
-from harness.history.description import Description
-from harness.history.events import OldKeyTried
-from harness.history.recorder import Recorder
 from harness.kernels.library import good
 from harness.targets.fleet import Device
 
@@ -23,42 +20,48 @@ class Healing:
 
     def __init__(
         self,
-        target: Description,
+        stage: Stage,
         driver: AsyncDriver,
         new_tuning: Callable[[TuningPlan], Tuning],
         service: ServiceWatcher,
-        waits: Waits,
-        recorder: Recorder,
+        resources: ResourceWatcher,
     ) -> None:
-        self._target = target
+        self._target, self._recorder, self._fleet, self._waits, _ = stage
         self._driver = driver
         self._new_tuning = new_tuning
         self._service = service
-        self._waits = waits
-        self._recorder = recorder
+        self._resources = resources
         self._lost: set[Device] = set()
 
-    async def prove(self, key: str, devices: list[Device]) -> None:
-        limits, returned = self._target.limits, await self._serve_on_each(key, devices)
-        self._lost |= set(devices) - set(returned)
-        if "tracker" not in self._target.capabilities:
-            return
-        for device in returned:
-            # TVM's Java server closes its port for a moment after each session.
-            ask = partial(self._driver.tracker.refuses_used_key, device)
-            refused = await self._waits.poll(ask, lambda said: said is not None, limits.slack_s)
-            self._recorder.add(OldKeyTried(self._recorder.now(), device.name, refused))
-        if returned == devices and "start" in self._target.capabilities:
-            figures = len(devices), len(devices), 0
-            await self._service.await_queue(key, figures, limits.notice_s)
+    async def prove_service(self) -> None:
+        for key in self._fleet.keys:
+            devices = self._fleet.under(key)
+            returned = await self._serve_on_each(key, devices)
+            self._lost |= set(devices) - set(returned)
+            await self._driver.inspect(key, returned)
 
-    async def use(self, key: str, devices: list[Device]) -> bool:
+    async def count_leftovers(
+        self, when: str, use: Callable[[str], Awaitable[bool]] | None = None
+    ) -> None:
+        """`use` takes a device key, and returns whether those devices could be used."""
+        use, devices = use or self._use, self._fleet.devices
+        expect_no_leak = self._resources.expect_no_leak
+        for device in devices:
+            if device.at_rest:
+                await expect_no_leak(device.name, device.at_rest, partial(use, device.key), when)
+        for name, at_rest in self._driver.shared_at_rest().items():
+            await expect_no_leak(
+                name, at_rest, partial(use, devices[0].key if devices else ""), when
+            )
+
+    async def _use(self, key: str) -> bool:
         """Give each device a few good trials, unless one of them did not serve again."""
+        devices = self._fleet.under(key)
         if not devices or self._lost.intersection(devices):
             return False
         with suppress(Stuck):
             await self._tune(key, _TRIALS_FOR_A_USE * len(devices))
-        await self._service.await_offers(devices)
+        await self._driver.settle(devices)
         return True
 
     async def _tune(self, key: str, trials: int) -> None:
@@ -73,7 +76,8 @@ class Healing:
             return [one for one in devices if one.served_at >= began]
 
         async def tune_once() -> None:
-            await self._tune(key, max(1, await self._count_free(key, devices)))
+            free = await self._driver.count_free(key)
+            await self._tune(key, len(devices) if free is None else max(1, free))
 
         with suppress(Stuck):
             await self._waits.poll(tune_once, lambda _: returned() == devices, limits.recover_s)
@@ -81,10 +85,3 @@ class Healing:
             waited_s = self._recorder.now() - began
             await self._service.record_return(device, device in returned(), waited_s)
         return returned()
-
-    async def _count_free(self, key: str, devices: list[Device]) -> int:
-        """Devices take turns, and a farm that we did not start has some that we have not met."""
-        if "tracker" not in self._target.capabilities:
-            return len(devices)
-        _, free, _ = await self._driver.tracker.read_queue(key) or (0, 0, 0)
-        return free

@@ -1,72 +1,104 @@
-"""One fault in progress."""
+"""Faults in progress."""
 
 import math
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from random import Random
 
 import trio
 
+from harness.drivers.async_driver import AsyncDriver, Stage
 from harness.errors import Stuck
-from harness.farm.scene import FarmScene
-from harness.farm.waits import Waits
+from harness.farm.resources import ResourceWatcher
+from harness.faults.device import Reboot
 from harness.faults.fault import Fault
+from harness.faults.scene import Scene
 from harness.history.events import FaultBegan, FaultEnded
-from harness.history.recorder import Recorder
 from harness.targets.fleet import Device
-
-# From a fault's number, its device and its way to hold.
-SceneMaker = Callable[[int, Device | None, Callable[[], Awaitable[None]]], FarmScene]
 
 
 class Injection:
-    """Runs one fault from its harm to its healing, and records both."""
+    """One fault, from its harm to its healing."""
 
-    def __init__(
-        self, fault: Fault, device: Device | None, for_s: float | None, must_fire: bool
-    ) -> None:
-        self._fault = fault
-        self._device = device
-        self._for_s = for_s
-        self._must_fire = must_fire
-        self._healing = trio.Event()
-        self._healed = trio.Event()
+    def __init__(self) -> None:
         self.evidence: str | None = None  # That it fired, once it is healed.
+        self.healing = trio.Event()
+        self.healed = trio.Event()
 
     async def heal(self) -> None:
         """End the fault now, and return once it is undone."""
-        self._healing.set()
+        self.healing.set()
         await self.wait()
 
     async def wait(self) -> None:
-        await self._healed.wait()
+        await self.healed.wait()
 
-    async def run(
+
+class Injector:
+    """Runs a scenario's faults, and records how each begins and ends."""
+
+    def __init__(
         self,
-        make_scene: SceneMaker,
-        waits: Waits,
-        recorder: Recorder,
+        stage: Stage,
+        driver: AsyncDriver,
+        resources: ResourceWatcher,
+        nursery: trio.Nursery,
+        random: Random,
+    ) -> None:
+        self._stage = stage
+        self._driver = driver
+        self._resources = resources
+        self._nursery = nursery
+        self._random = random
+        self._injections: list[Injection] = []
+
+    async def inject(
+        self, fault: Fault, device: Device | None, for_s: float | None, must_fire: bool = True
+    ) -> Injection:
+        """Return once the harm is done."""
+        self._stage.target.require(*fault.needs)
+        injection = Injection()
+        await self._nursery.start(self._run, injection, fault, device, for_s, must_fire)
+        self._injections.append(injection)
+        return injection
+
+    def reboot_soon(self, device: Device) -> None:
+        self._nursery.start_soon(self.inject, Reboot(), device, device.boot_s)
+
+    async def heal_all(self) -> None:
+        while self._injections:
+            await self._injections.pop().heal()
+
+    async def _run(
+        self,
+        injection: Injection,
+        fault: Fault,
+        device: Device | None,
+        for_s: float | None,
+        must_fire: bool,
         task_status: trio.TaskStatus[None],
     ) -> None:
-        fault, number = self._fault, next(recorder.numbers)
-        is_holding = False
+        target, recorder, _, waits, _ = self._stage
+        number, is_holding = next(recorder.numbers), False
 
         async def hold() -> None:
             nonlocal is_holding
             is_holding = True
             task_status.started()
-            waits.excuse(self._for_s or 0)
-            with trio.move_on_after(math.inf if self._for_s is None else self._for_s):
-                await self._healing.wait()
+            waits.excuse(for_s or 0)
+            with trio.move_on_after(math.inf if for_s is None else for_s):
+                await injection.healing.wait()
 
-        subject = self._device.name if self._device else fault.subject
-        effects = fault.disturbs_sessions, fault.stops_clock, self._must_fire
+        subject = device.name if device else fault.subject or target.words.shared
+        effects = fault.disturbs_sessions, fault.stops_clock, must_fire
         recorder.add(FaultBegan(recorder.now(), number, str(fault), subject, *effects))
-        scene = make_scene(number, self._device, hold)
+        surroundings = target.limits, self._random, self._driver, recorder
+        helpers = self.reboot_soon, self._resources.expect_nothing_left
+        scene = Scene(number, device, hold, *surroundings, *helpers)
         with suppress(Stuck):  # It is in the history.
             await fault.strike(scene)
-        self.evidence = scene.evidence
+        injection.evidence = scene.evidence
         recorder.add(FaultEnded(recorder.now(), number, scene.evidence))
         waits.excuse(0)
-        self._healed.set()
+        injection.healed.set()
         if not is_holding:
             task_status.started()

@@ -10,11 +10,8 @@ from functools import partial
 
 import trio
 
-from harness.drivers.async_driver import Session
-from harness.farm.waits import Waits
-from harness.history.description import Description
+from harness.drivers.async_driver import HeldSession, Session, Stage
 from harness.history.events import JobSeen
-from harness.history.recorder import Recorder
 from harness.kernels import Kernel
 from harness.kernels.beats import Sighting, sight
 from harness.kernels.process_table import find_far_away, sight_here
@@ -36,20 +33,14 @@ class JobWatcher:
     """Looks at a job directly if it is on this machine, and else asks a later session about it."""
 
     def __init__(
-        self,
-        target: Description,
-        beat_path: Callable[[int], str],
-        waits: Waits,
-        recorder: Recorder,
-        nursery: trio.Nursery,
+        self, stage: Stage, beat_path: Callable[[int], str], nursery: trio.Nursery
     ) -> None:
+        target, self._recorder, _, self._waits, _ = stage
         self.beat_path = beat_path
         self._is_local = "local" in target.capabilities
         # A job belongs to its session. Without one, a queue may start it late, or a second time.
         self._may_run_again = "sessions" not in target.capabilities
-        self._waits = waits
         self._limits = target.limits
-        self._recorder = recorder
         self._nursery = nursery
         self._followed: dict[_FollowedJob, None] = {}
         self._dead: list[_FollowedJob] = []
@@ -64,7 +55,7 @@ class JobWatcher:
             job = device.running_job
             return bool(job and (not self._is_local or (await device.machine.sight(job)).alive))
 
-        async with self._waits.bounded(f"no kernel ran on {device.name}", self._limits.recover_s):
+        async with self._waits.bounded(f"no job ran on {device.name}", self._limits.recover_s):
             await self._waits.poll(is_running, bool, math.inf)
         if not self._is_local:  # It cannot be seen from here, so give the call time to arrive.
             await trio.sleep(self._limits.slack_s / 2)
@@ -81,6 +72,7 @@ class JobWatcher:
         earlier = [one for one in self._unasked if one.device is session.device]
         if not earlier:
             return
+        assert isinstance(session, HeldSession), "only such a system has remote devices"
         find = partial(find_far_away, session.peek, await session.place())
         # The first look may meet its last moments, and it takes two more to see beats rise.
         for pauses in 0, 1, 1:

@@ -1,15 +1,15 @@
 """What machines hold and use, which shows leaks and drift."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 import trio
 from msgspec import structs
 
-from harness.farm.waits import Waits
 from harness.history.events import CensusTaken, ResourceCount
 from harness.history.recorder import Recorder
-from harness.targets.interface import Machine
-from harness.targets.observer import Observer
+from harness.targets.fleet import Device
+from harness.targets.testbed import Testbed
+from harness.targets.waits import Waits
 
 _USES = 2  # Through each of which descriptors must grow, to be a leak.
 
@@ -17,17 +17,16 @@ _USES = 2  # Through each of which descriptors must grow, to be a leak.
 class ResourceWatcher:
     """Counts a machine's processes, descriptors and files, and samples each process's usage."""
 
-    def __init__(
-        self, machines: Mapping[str, Machine], waits: Waits, recorder: Recorder, observer: Observer
-    ) -> None:
-        self._machines = machines
+    def __init__(self, testbed: Testbed, waits: Waits, recorder: Recorder) -> None:
+        self._machines = testbed.machines
+        self._observer = testbed.observer
         self._waits = waits
         self._recorder = recorder
-        self._observer = observer
 
-    async def expect_at_most(self, name: str, allowed: ResourceCount, when: str) -> None:
-        """Give the machine its grace to get there, and record what it then holds."""
-        self._record(name, await self._settle(name, allowed), allowed, when)
+    async def expect_nothing_left(self, device: Device, when: str) -> None:
+        """Give it its grace to get there, and record what it then holds."""
+        nothing = ResourceCount()
+        self._record(device.name, await self._settle(device.name, nothing), nothing, when)
 
     async def expect_no_leak(
         self, name: str, at_rest: ResourceCount, use: Callable[[], Awaitable[bool]], when: str

@@ -7,21 +7,18 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
-from harness.drivers.async_driver import AsyncDriver, Batch, Candidate, Session
+from harness.drivers.async_driver import AsyncDriver, Batch, Candidate, Session, Trial
 from harness.drivers.call import Measurement
 from harness.errors import Stuck
 from harness.farm.visit import Visit
-from harness.farm.waits import Waits
 from harness.history.events import TrialRecorded, TrialSubmitted, TunerKilled
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from rpcstack.tuner import RetryPolicy, Shape, Trial
-
-_MOST_TRIES = RetryPolicy().strikes + RetryPolicy().losses
+from harness.targets.waits import Waits
 
 
 class TuningPlan(NamedTuple):
@@ -30,7 +27,8 @@ class TuningPlan(NamedTuple):
     kernels: Iterable[Kernel]
     key: str
     limit_s: float | None
-    shape: Shape = Shape()
+    width: int = 1
+    shape: Any = None
     has_journal: bool = False
     jitter_s: float = 0  # The longest random delay before each build and each record.
 
@@ -46,7 +44,7 @@ class Tuning:
         recorder: Recorder,
         random: Random,
     ) -> None:
-        self.trials: list[Trial[Measurement]] = []
+        self.trials: list[Trial] = []
         self._plan = plan
         self._visit = visit
         self._waits = waits
@@ -79,10 +77,10 @@ class Tuning:
         self._life.cancel()
 
     async def run(self, driver: AsyncDriver) -> None:
-        limits = self._waits.limits
+        limits, self._most_tries = self._waits.limits, driver.most_tries
         bound_s = (self._plan.limit_s or 0) + limits.grace_s + limits.slack_s + limits.recover_s
         try:
-            async with self._waits.bounded("tuning made no progress", bound_s) as self._progress:
+            async with self._waits.bounded("a batch made no progress", bound_s) as self._progress:
                 await self._tune_until_done(driver)
         except Stuck as stuck:
             self._stuck = stuck
@@ -100,7 +98,15 @@ class Tuning:
                 candidates = map(self._submit, itertools.count(), plan.kernels)
                 with self._life:
                     await driver.tune(
-                        Batch(plan.key, plan.limit_s, plan.shape, journal, candidates, *steps)
+                        Batch(
+                            plan.key,
+                            plan.limit_s,
+                            plan.width,
+                            plan.shape,
+                            journal,
+                            candidates,
+                            *steps,
+                        )
                     )
                     return
                 self._life = trio.CancelScope()
@@ -134,14 +140,14 @@ class Tuning:
             if is_reference:
                 return await visit.measure(kernel, seed, reference=trial)
             self._tries[index] += 1
-            if self._tries[index] <= _MOST_TRIES:  # Retrying for ever is not progress.
+            if self._tries[index] <= self._most_tries:  # Retrying for ever is not progress.
                 self._progress()
             # Each reboot excuses a wait, so the bound on progress would never end this.
-            elif kernel.reboots and self._tries[index] > 10 * _MOST_TRIES:
+            elif kernel.reboots and self._tries[index] > 10 * self._most_tries:
                 raise self._waits.stuck(f"trial {index} goes on rebooting devices")
             return await visit.measure(kernel, seed, trial=trial)
 
-    async def _record(self, trial: Trial[Measurement]) -> None:
+    async def _record(self, trial: Trial) -> None:
         await self._dawdle()
         if self._life.cancel_called:  # A dead tuner records nothing.
             return

@@ -8,7 +8,7 @@ from typing import Any, Self
 import trio
 from msgspec import structs
 
-from harness.drivers.async_driver import Session
+from harness.drivers.async_driver import HeldSession, Session
 from harness.drivers.call import KernelCall, Measurement
 from harness.drivers.errors import Failure, JobError
 from harness.farm.jobs import JobWatcher
@@ -39,7 +39,7 @@ class Visit:
         self._hang_s = hang_s
         self._followed: list[int] = []
         self._has_asked = False
-        limits_s = session.limit_s, self.device.flags.max_session
+        limits_s = session.limit_s, self.device.kind.longest_limit_s
         self._opened = e.SessionOpened(
             recorder.now(),
             next(recorder.numbers),
@@ -72,11 +72,16 @@ class Visit:
 
     async def idle(self) -> e.JobEnded:
         """Hold the session, sending nothing, until the server ends it."""
-        return await self._await_the_end("idle session", self._session.idle)
+        return await self._await_the_end("idle session", self._held.idle)
 
     async def clean_up_too_late(self) -> e.JobEnded:
         """After a timeout, as MetaSchedule does. The answer must be the same timeout."""
-        return await self._await_the_end("late clean-up", lambda: self._session.remove("kernel"))
+        return await self._await_the_end("late clean-up", lambda: self._held.remove("kernel"))
+
+    @property
+    def _held(self) -> HeldSession:
+        assert isinstance(self._session, HeldSession), "only farm.session gives out a visit"
+        return self._session
 
     async def _await_the_end(self, name: str, ask: Callable[[], Awaitable[None]]) -> e.JobEnded:
         job = self._begin(name, "hangs", stalls=True)
@@ -119,6 +124,7 @@ class Visit:
             is_careless=kernel.is_careless,
             reference=reference,
             ailment=ailment,
+            guarantee=next(iter(kernel.guarantees), ""),
         )
         try:
             measurement = Measurement.from_reply(await self._call(job, kernel, seed, deaf_s))

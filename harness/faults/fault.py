@@ -1,10 +1,13 @@
 """What a fault is. Its class says all that scenarios, plans and soaks must know of it."""
 
 import difflib
+import importlib
 import inspect
+import pkgutil
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from types import ModuleType
 from typing import ClassVar, Self
 
 import msgspec
@@ -13,14 +16,15 @@ from msgspec import Struct, structs
 from harness.errors import WrongUse
 from harness.faults.scene import Scene
 from harness.history.description import Capability
-from harness.history.events import TRACKER
 
 
 class Fault(Struct, frozen=True, tag=True, tag_field="fault", forbid_unknown_fields=True):
-    """One way to hurt a farm. Subclass it, with its settings as fields, and define `strike`."""
+    """One way to hurt a system. Subclass it, with its settings as fields, and define `strike`."""
 
     needs: ClassVar[tuple[Capability, ...]] = ("start",)
-    subject: ClassVar[str] = TRACKER  # Its lane in the report, when it is given no device.
+    subject: ClassVar[str] = (
+        ""  # Its lane in the report when it is given no device, if not the usual.
+    )
     # Whether it may rightly cost its device a session, and whether it suspends its deadlines.
     disturbs_sessions: ClassVar[bool] = False
     stops_clock: ClassVar[bool] = False
@@ -65,3 +69,18 @@ def vet(fault: object) -> None:
             msgspec.convert(structs.asdict(fault), type(fault))
     except msgspec.ValidationError as error:
         raise WrongUse(f"the fault {type(fault).__name__} has a wrong setting: {error}") from None
+
+
+def faults_of(module: ModuleType) -> list[type[Fault]]:
+    """The public ones that it defines."""
+    return [
+        value
+        for name, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Fault) and value is not Fault
+        if value.__module__ == module.__name__ and not name.startswith("_")
+    ]
+
+
+def discover(package: str, folders: Iterable[str]) -> tuple[type[Fault], ...]:
+    names = (entry.name for entry in pkgutil.iter_modules(folders, f"{package}."))
+    return tuple(fault for name in names for fault in faults_of(importlib.import_module(name)))

@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 from signal import Signals
-from typing import Annotated, ClassVar, Literal
-
-import psutil
-from msgspec import Meta
+from typing import ClassVar
 
 from harness.faults.fault import Fault
 from harness.faults.scene import Scene
 from harness.history.description import Capability
-from harness.history.events import WorkerInspected
 from harness.targets.process.device import ProcessDevice
 
 
@@ -37,38 +33,6 @@ class OutOfMemory(_HostFault, frozen=True):
         machine = self._machine(scene)
         pid = machine.out_of_memory_victim()
         scene.fired(pid and machine.signal(pid, Signals.SIGKILL), f"killed {pid}")
-
-
-class KillHelper(_HostFault, frozen=True):
-    """A signal to a process that is neither the launcher nor the server, counted from the top."""
-
-    needs: ClassVar[tuple[Capability, ...]] = ("processes", "launcher")
-    disturbs_sessions: ClassVar[bool] = True
-    number: Annotated[int, Meta(ge=0)] = 0
-    signal: Literal["SIGKILL", "SIGSTOP"] = "SIGKILL"
-
-    async def strike(self, scene: Scene) -> None:
-        machine = self._machine(scene)
-        for pid in machine.helper_pids()[self.number :][:1]:
-            scene.fired(machine.signal(pid, Signals[self.signal]), f"signalled process {pid}")
-        await scene.hold()
-
-
-class InspectWorker(_HostFault, frozen=True):
-    """No harm: it records how the process of the present job came to be."""
-
-    @classmethod
-    def examples(cls) -> Sequence[Fault]:
-        return []
-
-    async def strike(self, scene: Scene) -> None:
-        machine, job = self._machine(scene), scene.device.running_job
-        for pid in (await machine.sight(job)).alive[:1] if job else ():
-            worker, server = psutil.Process(pid), psutil.Process(machine.server_pid())
-            libraries = tuple(one.path for one in worker.memory_maps() if ".so" in one.path)
-            is_forked = worker.cmdline() == server.cmdline()
-            scene.record(WorkerInspected, scene.device.name, is_forked, libraries)
-            scene.fired(True, f"looked at process {pid}")
 
 
 class CleanTemporary(_HostFault, frozen=True):

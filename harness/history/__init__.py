@@ -1,7 +1,6 @@
 """The record of one scenario, which is all that checks and reports ever see."""
 
 import math
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -150,42 +149,6 @@ class History:
             fault.began.t <= job.ended.t and job.session.began_at <= fault.end + self.limits.slack_s
             for fault in self.disturbances(job.device)
         )
-
-    def references_after(self, job: Job, count: int) -> list[Job]:
-        """The next few on the same device."""
-        references = self._references[job.device]
-        start = bisect_left(references, job.ended.t, key=lambda one: one.began.t)
-        return references[start : start + count]
-
-    def has_sound_rival(self, job: Job, until: float) -> bool:
-        """Whether another device of its kind was there, and unhurt, from this job until then."""
-        return bool(self.count_sound_rivals(job.device, job.began.t, until))
-
-    def count_sound_rivals(self, device: str, since: float, until: float) -> int:
-        key = self.devices[device].key
-        return sum(
-            self._is_sound(name, since, until)
-            for name, added in self.devices.items()
-            if name != device and added.key == key and added.t < since
-        )
-
-    def _is_sound(self, device: str, since: float, until: float) -> bool:
-        subjects = device, e.TRACKER, e.TUNER
-        faults = (one for one in self.faults if one.began.subject in subjects)
-        hurt_until = max((one.end for one in faults if one.began.t <= until), default=None)
-        return hurt_until is None or any(
-            job.device == device and job.ended.outcome == "ok"
-            for job in self.jobs[bisect_left(self.jobs, hurt_until, key=lambda one: one.began.t) :]
-            if job.ended.t <= since
-        )
-
-    @cached_property
-    def _references(self) -> dict[str, list[Job]]:
-        by_device = defaultdict(list)
-        for job in self.jobs:
-            if job.began.reference:
-                by_device[job.device].append(job)
-        return by_device
 
     @cached_property
     def _disturbances(self) -> dict[str, list[FaultWindow]]:

@@ -3,42 +3,35 @@
 import math
 from typing import Annotated, Literal, get_args
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from harness.errors import Unsupported, WrongUse
+from harness.guarantees import MEANINGS, USUALLY_REQUIRED
 from harness.history.remarks import Race, Remark
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
+# Every system knows them all, so that a scenario which needs another's is passed over.
 Capability = Literal[
-    "counter",  # Match keys end in `:COUNTER-SECRET`.
-    "launcher",  # It is `rpcstack server --log-json`: it takes policy classes, and logs relaunches.
-    "flags",  # More of rpcstack's flags may be added at the end of its commands.
-    "ipv6",  # Its commands work when {host} is ::1.
-    "start",  # The harness starts its tracker and servers, and is their only client.
+    "start",  # The harness starts it, and is its only caller.
     "reboot",
     "local",  # The harness can see and signal its processes, and read its files.
     "processes",  # They are real ones, on this machine.
     "simulated",
-    "board",  # Its watchdog is a gateway, and the board behind that can be hurt on its own.
     "server",  # Jobs go to a program that runs apart from its callers.
-    "sessions",  # A client can hold a device, with or without a limit, and upload files to it.
-    "tracker",  # It queues clients, and grants them devices under match keys.
-    "tuner",  # Batches go through rpcstack's tuner, with its retries, references and journal.
+    "sessions",  # A caller can hold a device, with or without a limit, and upload files to it.
     "links",  # A device's connections can be impaired.
-    "log",  # What kernels print goes to the server's own output.
+    "log",  # What jobs print goes to the server's own output.
+    "tracker",  # It queues callers, and grants them devices.
+    "tuner",  # Batches get retries, references and a journal.
+    # The engine never asks about these. docs/targets.md and docs/scenarios.md define them.
+    "counter",
+    "launcher",
+    "flags",
+    "ipv6",
+    "board",
 ]
-OVERNIGHT = "Safe to leave overnight?"
-ANY_SYSTEMS_QUESTION = "Safe from a job that hangs or crashes?"
-TVM = "tvm"
-TVM_CAPABILITIES: tuple[Capability, ...] = (
-    "server",
-    "sessions",
-    "tracker",
-    "tuner",
-    "links",
-    "log",
-)
+QUESTION = "Safe from a job that hangs or crashes?"
 Trait = Literal[
     "whole-number-timeouts",  # It changes nothing: every limit that is sent is whole.
     "no-error-on-expiry",  # It just closes the session.
@@ -55,7 +48,7 @@ def vet_capabilities(*names: object) -> None:
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
-    """The times that a target is judged by. The defaults suit stock TVM's pace."""
+    """The times that a target is judged by. docs/targets.md defines each."""
 
     session_s: Seconds = 2  # The limit that sessions ask for.
     grace_s: Seconds = 2  # After which an overdue job must be gone.
@@ -84,6 +77,17 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
         return self.notice_s / 2
 
 
+class Words(Struct, frozen=True):
+    """What a system's users call things."""
+
+    device: str = "service"
+    session: str = "call"
+    client: str = "caller"
+    trial: str = "job"  # Of a batch.
+    batches: str = "caller"  # The lane of whoever sends them.
+    shared: str = "harness"  # The lane of a fault that is aimed at no device.
+
+
 class Description(Struct, frozen=True):
     """All that checks and scenarios may know of a target."""
 
@@ -92,26 +96,25 @@ class Description(Struct, frozen=True):
     capabilities: tuple[Capability, ...] = ()
     traits: tuple[Trait, ...] = ()
     policies: tuple[str, ...] = ("kill-worker",)
-    driver: str = TVM
+    driver: str = ""
     most_devices: int | None = None  # That can run at once.
     has_one_limit: bool = False  # Its server is started with `limits.session_s`, for all jobs.
     race: Race | None = None
-    question: str = OVERNIGHT  # That its report answers.
+    question: str = QUESTION  # That its report answers.
     remarks: tuple[Remark, ...] = ()
+    words: Words = Words()
+    guarantees: dict[str, str] = field(default_factory=lambda: MEANINGS)  # With their meanings.
+    required: tuple[str, ...] = USUALLY_REQUIRED
+    obtainable: dict[Capability, str] = {}  # What it lacks but could have, and how.
 
     @property
     def is_simulated(self) -> bool:
         return "simulated" in self.capabilities
-
-    def without_tracker(self) -> "Description":
-        """As its servers are when clients reach them directly, or through a proxy."""
-        lost = "tracker", "tuner", "counter", "links"
-        kept = tuple(capability for capability in self.capabilities if capability not in lost)
-        return structs.replace(self, capabilities=kept)
 
     def require(self, *capabilities: Capability) -> None:
         """Raise Unsupported if it lacks any of these."""
         vet_capabilities(*capabilities)
         for capability in capabilities:
             if capability not in self.capabilities:
-                raise Unsupported(f"{self.name} lacks the capability '{capability}'")
+                how = f"; {self.obtainable[capability]}" if capability in self.obtainable else ""
+                raise Unsupported(f"{self.name} lacks the capability '{capability}'{how}")

@@ -4,11 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from harness.history.flags import Flags
 from harness.kernels import Fate
-
-TRACKER = "tracker"
-TUNER = "tuner"
 
 # "abandoned": the client left before any answer.
 JobOutcome = Literal["ok", "timeout", "exit", "crash", "error", "lost", "abandoned"]
@@ -38,7 +34,10 @@ class DeviceAdded(Event, frozen=True):
     key: str
     policy: str
     isolated: bool | None  # Whether jobs run in workers. None: unknown.
-    flags: Flags = Flags()
+    flags: Any = None  # The system's own settings for it.
+    longest_limit_s: float | None = None  # That its server grants, whatever is asked for.
+    notices_leaving: bool = False  # It promises to end a job whose caller has gone.
+    is_cleared_from_afar: bool = False  # By a machine that cannot reach it while it is frozen.
 
 
 class FaultBegan(Event, frozen=True):
@@ -57,28 +56,6 @@ class FaultEnded(Event, frozen=True):
 
     fault: int
     evidence: str | None  # That it really fired.
-
-
-class Granted(Event, frozen=True):
-    """The tracker has granted a device to a client."""
-
-    device: str
-    match_key: str
-    address: str = ""
-
-
-class Queued(Event, frozen=True):
-    """The tracker has counted a client's request as pending."""
-
-    client: int
-    priority: float
-
-
-class Dequeued(Event, frozen=True):
-    """That client has been granted a device, or has left."""
-
-    client: int
-    was_granted: bool
 
 
 class SessionOpened(Event, frozen=True):
@@ -114,6 +91,7 @@ class JobBegan(Event, frozen=True):
     is_careless: bool = False  # Its kernel may spoil its own session.
     reference: tuple[int, int] | None = None  # The trial that it repeats, to test the device.
     ailment: Ailment | None = None  # The device's, if that changed the kernel. The rest is as run.
+    guarantee: str = ""  # That is broken if it lives on, if its kernel has one of its own.
 
 
 class JobEnded(Event, frozen=True):
@@ -168,6 +146,10 @@ class TrialRecorded(Event, frozen=True):
     unconfirmed: bool = False
 
 
+class Retried(Event, frozen=True):
+    """Whoever runs a batch has said that it will try a job again."""
+
+
 class TunerKilled(Event, frozen=True):
     """A batch has been stopped dead, to be run again."""
 
@@ -181,73 +163,14 @@ class Stalled(Event, frozen=True):
     for_s: float
 
 
-class QueueSeen(Event, frozen=True):
-    """The tracker's figures for one key have changed."""
-
-    key: str
-    total: int
-    free: int
-    pending: int
-
-
-class QueueAwaited(Event, frozen=True):
-    """The harness has waited for the tracker to show some figures.
-
-    Each is total, free and pending. None is any figure, or a tracker that did not answer.
-    """
-
-    key: str
-    expected: tuple[int | None, int | None, int | None]
-    seen: tuple[int, int, int] | None
-    waited_s: float
-
-    @property
-    def is_met(self) -> bool:
-        return self.seen is not None and all(
-            wanted in (None, got) for wanted, got in zip(self.expected, self.seen, strict=True)
-        )
-
-
 class ReturnAwaited(Event, frozen=True):
     """Whether a device came back in time, and if not, what is left of it."""
 
     device: str
     returned: bool
     waited_s: float
-    port_is_open: bool = False
-    is_listed: bool = False
-    complaint: str = ""  # With no tracker: what became of the last good job that it was given.
-
-
-class OldKeyTried(Event, frozen=True):
-    """The harness has presented a match key that was already used."""
-
-    device: str
-    refused: bool | None  # None: the server did not answer.
-
-
-class Intruded(Event, frozen=True):
-    """The harness has played a peer that must be turned away."""
-
-    subject: str
-    attempt: str
-    was_refused: bool
-
-
-class FileChanged(Event, frozen=True):
-    """A client has asked a server to write, or to remove, a file outside its work folder."""
-
-    device: str
-    path: str  # With no link or `..` left in it.
-    took_effect: bool  # As seen after a later session.
-
-
-class WorkerInspected(Event, frozen=True):
-    """The process of a running job has been looked at."""
-
-    device: str
-    is_forked: bool  # From its server, and so with the same command line.
-    libraries: tuple[str, ...]
+    complaint: str = ""
+    is_listed: bool = False  # Callers would still be sent to it.
 
 
 class ResourceCount(Struct, frozen=True, gc=False):
@@ -308,7 +231,7 @@ class Logged(Event, frozen=True):
     """A program's own words. They enrich the timeline, and prove nothing."""
 
     source: str
-    # A line of text, or a tagged record whose `str` is its sentence, as in `rpcstack.events`.
+    # A line of text, or a tagged record whose `str` is its sentence.
     entry: Any
 
     @property

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct, structs
 
 from harness.history import History
-from harness.history.events import Logged, ProcessChanged, ProcessSampled, ProcessState, Usage
+from harness.history.events import ProcessChanged, ProcessSampled, ProcessState, Retried, Usage
 
 _LIVING = ("starting", "initializing", "running")
 _CUMULATIVE = ("cpu_s", "major_faults", "collections")
@@ -109,5 +109,5 @@ def _count_work(history: History) -> WorkItems:
     endings = Counter(
         names.get(job.ended.outcome, "error" if job.ended.blamed else "lost") for job in jobs
     )
-    retried = sum(line.tag == "Retrying" for line in history.of(Logged))
+    retried = len(history.of(Retried))
     return WorkItems(dispatched=len(jobs), retried=retried, **endings)

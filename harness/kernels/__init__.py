@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct, structs
 
+from harness import guarantees as g
 from harness.errors import WrongUse
 
 Operation = Literal[
@@ -111,7 +112,14 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def is_careless(self) -> bool:
         """Whether it may spoil its own session, in ways that depend on the server."""
-        return any(name in ("scribble", "close", "restrict", "fork") for name, _ in self.steps)
+        return any(name in _SPOILING for name, _ in self.steps)
+
+    @property
+    def guarantees(self) -> tuple[str, ...]:
+        """Those that it puts to the test. If it lives on, the first is broken."""
+        operations = {step.operation for step in self.steps}
+        hazards = tuple(name for name, signs in _HAZARDS.items() if operations & signs)
+        return hazards or ((g.WORK_STOPS,) if self.fate == "hangs" else ())
 
     @property
     def needs_work_folder(self) -> bool:
@@ -132,11 +140,17 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 _WAITS = ("sleep", "take", "spin", "hold_gil", "stop")
+_SPOILING = ("scribble", "close", "restrict", "fork")
 _TIMED = (*_WAITS, "daemonize", "block_exit")
 _OPERATIONS = get_args(Operation)
 _HARMLESS_SIGNALS = {
     signal.Signals[f"SIG{name}"]
     for name in ("CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "WINCH")
+}
+_HAZARDS = {
+    g.DAEMONS_STOP: {"daemonize"},
+    g.STUBBORN_WORK_STOPS: {"hold_gil", "stop", "ignore", "block_exit"},
+    g.CRASH_CONTAINED: {"exit", "signal", "print", "nest", "litter", "meddle", *_SPOILING},
 }
 _ENDINGS: dict[str, Fate] = {"exit": "exits", "signal": "crashes", "fail": "raises"}
 

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from harness.errors import WrongUse
+from harness.lookup import PACKAGES
 from harness.report import publish, save_unfinished
 from harness.results import Result, Run
 from harness.results.expectations import update_expectations
@@ -22,7 +23,7 @@ class ResultsOutput:
         self.summary = ""
         self._folder = config.invocation_params.dir / config.getoption("rpc_report")
         self._expected: str | None = config.getoption("rpc_write_expected")
-        self._run = Run.begin(config.getoption("rpc_seed"))
+        self._run = Run.begin(config.getoption("rpc_seed"), PACKAGES)
         self._saved_at = -math.inf
         save_unfinished(self._run, self._folder)
 

@@ -15,16 +15,19 @@ from msgspec import structs
 from harness.checks.check import Evidence, Finding
 from harness.errors import Unsupported, WrongUse
 from harness.farm.farm import Farm
+from harness.guarantees import tried_by, vet_guarantees
+from harness.lookup import GUARANTEES
 from harness.plugin.async_plugins import claim_test, claiming_fixture, is_repeated_by_anyio
+from harness.plugin.identity import identify, is_shipped, names_of
 from harness.plugin.targets import ChosenTarget, TargetChooser
 from harness.report import vet_folder
 from harness.report.terminal import explain
 from harness.results import Result
 from harness.results.expectations import Expectations
+from harness.results.format1 import former_name
 from harness.runner import SCENARIO_RAN, run_scenario
-from harness.runner.catalogue import catalogue_folder, count_scenarios
-from harness.runner.commands import AGAIN, pasteable
-from harness.simulation.target import Simulation
+from harness.runner.catalogue import Demands
+from harness.tvm.simulation.target import Simulation
 from harness.userfiles import vet_output
 from pytest_rpcharness import RESULT_ATTRIBUTE
 from rpcstack.tasks import ungrouped
@@ -42,6 +45,7 @@ class _Scenario:
     """A test that uses one of our fixtures, on one target."""
 
     chosen: ChosenTarget
+    demands: Demands
     unjudged: Result  # It says which scenario this is.
     farm: Farm | None = None
     result: Result | None = None
@@ -75,8 +79,9 @@ class ScenarioRunner:
 
     def try_targets(self) -> None:
         """Those of the flag. Any other is tried before its first scenario."""
-        if self._config.getoption("rpc_target"):
-            with _as_usage_error():
+        with _as_usage_error():
+            vet_guarantees(self._config.getoption("rpc_require"), GUARANTEES)
+            if self._config.getoption("rpc_target"):
                 for chosen in self._targets.default():
                     if chosen.problem:
                         raise WrongUse(chosen.problem)
@@ -91,16 +96,35 @@ class ScenarioRunner:
             targets = self._targets.of(metafunc.definition)
         metafunc.parametrize(fixture, targets, indirect=True, ids=[one.name for one in targets])
 
+    def belongs(self, item: pytest.Function) -> bool:
+        """Whether it is in its target's catalogue. One that is not is never listed or counted."""
+        if not (chosen := _target_of(item)):
+            return True
+        with _as_usage_error():
+            if chosen is _SIMULATION:
+                is_chosen = chosen.argument in [one.argument for one in self._targets.default()]
+                return is_chosen and not (
+                    is_shipped(item) and self._config.getoption("rpc_require")
+                )
+            demands, target = Demands.of(item.iter_markers()), chosen.target.description
+            vet_guarantees(demands.guarantees, GUARANTEES)
+        is_required = not tried_by(demands.guarantees).isdisjoint(target.required)
+        return demands.apply_to(target) and (is_required or not demands.guarantees)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         for item in items:
             if isinstance(item, pytest.Function) and (chosen := _target_of(item)):
-                item.stash[_SCENARIO] = _Scenario(chosen, self._identify(item, chosen))
+                demands = Demands.of(item.iter_markers())
+                item.stash[_SCENARIO] = _Scenario(chosen, demands, identify(item, chosen, demands))
+                item.extra_keyword_matches.add(former_name(f"{item.path.name}::{item.name}"))
                 if inspect.iscoroutinefunction(item.function):
                     claim_test(item, partial(self._run, item.stash[_SCENARIO]))
         named = self._config.getoption("rpc_scenario") or ()
         if unknown := set(named).difference(*map(_names_of, items)):
-            raise pytest.UsageError(f"no scenario matches {min(unknown)!r}; --list shows them all")
+            raise pytest.UsageError(
+                f"no scenario matches {min(unknown)!r}; --list shows those that apply"
+            )
         if unwanted := {item for item in items if not self._is_wanted(item)}:
             self._config.hook.pytest_deselected(items=[one for one in items if one in unwanted])
             items[:] = [item for item in items if item not in unwanted]
@@ -108,37 +132,9 @@ class ScenarioRunner:
     def _is_wanted(self, item: pytest.Item) -> bool:
         if (named := self._config.getoption("rpc_scenario")) and _names_of(item).isdisjoint(named):
             return False
-        if not isinstance(item, pytest.Function) or not (chosen := _target_of(item)):
+        if not isinstance(item, pytest.Function) or _SCENARIO not in item.stash:
             return True
-        if chosen is _SIMULATION:
-            with _as_usage_error():
-                return chosen.argument in [one.argument for one in self._targets.default()]
         return not is_repeated_by_anyio(item)
-
-    def _identify(self, item: pytest.Function, chosen: ChosenTarget) -> Result:
-        """Its name leaves out its target, and its folder, which depends on where pytest runs."""
-        test = item.nodeid.partition("::")[2]
-        function, _, parameters = f"{item.path.name}::{test}".partition("[")
-        rest = f"-{parameters[:-1]}-".replace(f"-{chosen.name}-", "-", 1)[1:-1]
-        name = f"{function}[{rest}]" if rest else function
-        flags = [f"target={chosen.argument}", f"seed={self._seed}", f"report={AGAIN}"]
-        flags += ["long"] * self._config.getoption("rpc_long")
-        if is_shipped := item.path.resolve().parent == catalogue_folder().resolve():
-            command = pasteable("rpcharness", ["run", name, *(f"--{one}" for one in flags)])
-        else:
-            node = f"{item.path}::{test}"
-            command = pasteable("pytest", [node, *(f"--rpc-{one}" for one in flags)])
-        about = chosen.target.description
-        return Result(
-            name,
-            about.name,
-            about.is_simulated,
-            " ".join((inspect.getdoc(item.function) or "").split()),
-            command,
-            question=about.question,
-            driver=about.driver,
-            catalogue_size=count_scenarios() if is_shipped and chosen is not _SIMULATION else 0,
-        )
 
     # Running
 
@@ -163,7 +159,14 @@ class ScenarioRunner:
         return chosen not in self._targets.of(item)
 
     def simulations(self, item: pytest.Item) -> Simulations:
-        return Simulations(self._seed, partial(self._conclude, item.stash[_SCENARIO]))
+        scenario = item.stash[_SCENARIO]
+
+        def report(result: Result) -> None:
+            names = "scenario", "title", "about", "command"
+            identity = {name: getattr(scenario.unjudged, name) for name in names}
+            self._conclude(scenario, structs.replace(result, **identity))
+
+        return Simulations(self._seed, report)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(
@@ -184,23 +187,20 @@ class ScenarioRunner:
 
         assert scenario.farm
         try:
-            judged = run_scenario(scenario.farm, act)
+            scenario.farm.needs(*scenario.demands.needs)
+            judged = run_scenario(scenario.farm, act, guarantees=scenario.demands.guarantees)
         except Unsupported as reason:
             pytest.skip(str(reason))
         except WrongUse as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        self._conclude(scenario, judged.result(scenario.farm, "", "", ""))
+        self._conclude(scenario, judged.result_for(scenario.farm, scenario.unjudged))
 
     def _conclude(self, scenario: _Scenario, result: Result) -> None:
-        identity = "scenario", "title", "command", "catalogue_size"
-        result = structs.replace(
-            result, **{one: getattr(scenario.unjudged, one) for one in identity}
-        )
         result = scenario.result = self._expectations.apply(result)
         if not result.is_as_expected:
             pytest.fail(explain(result), pytrace=False)
-        if result.violations:
-            pytest.xfail(", ".join(finding.check for finding in result.violations))
+        if known := [finding.check for finding in result.violations if finding.expected]:
+            pytest.xfail(", ".join(known))
 
     # Reporting
 
@@ -248,6 +248,5 @@ def _target_of(item: pytest.Function) -> ChosenTarget | None:
 
 
 def _names_of(item: pytest.Item) -> set[str]:
-    """As a list and a failure's heading show it, and without its target."""
     scenario = item.stash.get(_SCENARIO, None)
-    return {item.nodeid, item.name, scenario.unjudged.scenario if scenario else item.name}
+    return names_of(item, scenario.unjudged.scenario if scenario else item.name)

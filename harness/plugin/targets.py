@@ -8,13 +8,16 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from harness.errors import Stuck, WrongUse, gist
 from harness.farm.farm import Farm
+from harness.farm.target import Target
 from harness.kernels.library import good
+from harness.lookup import DEFAULT, find_target, locate_target
+from harness.results.result import Catalogue
 from harness.runner import run_scenario
-from harness.runner.lookup import DEFAULT, find_target, locate_target
-from harness.targets.interface import Target
+from harness.runner.catalogue import catalogue_of
 
 _MARKER = "rpc_target"
 
@@ -31,12 +34,16 @@ class ChosenTarget:
         return self.target.description.name
 
     @cached_property
+    def catalogue(self) -> Catalogue:
+        return catalogue_of(self.target.description)
+
+    @cached_property
     def problem(self) -> str | None:
         """Found by starting it once, unless its programs are this package's own."""
         if self.argument not in DEFAULT:
             farm = Farm(self.target)
             try:
-                run_scenario(farm, partial(_try_a_good_kernel, farm), checks=())
+                run_scenario(farm, partial(_try_a_good_job, farm), checks=())
             except WrongUse as error:
                 return str(error)
         return None
@@ -77,7 +84,10 @@ class TargetChooser:
     def _find(self, name: str, folder: Path) -> ChosenTarget:
         argument = locate_target(name, folder)
         if argument not in self._found:
-            chosen = ChosenTarget(find_target(name, folder), argument)
+            chosen = ChosenTarget(target := find_target(name, folder), argument)
+            if required := self._config.getoption("rpc_require"):
+                own = tuple(name for name in required if name in target.description.guarantees)
+                target.description = structs.replace(target.description, required=own)
             if any(chosen.name == other.name for other in self._found.values()):
                 raise WrongUse(f"two targets are named {chosen.name}; set name in {name}")
             if chosen.target.description.most_devices and self._count_workers() > 1:
@@ -94,18 +104,18 @@ class TargetChooser:
         return self._config.getoption("numprocesses", None) or 1
 
 
-async def _try_a_good_kernel(farm: Farm) -> None:
+async def _try_a_good_job(farm: Farm) -> None:
     """If even this fails, the set-up is at fault, and no scenario would say anything true."""
     device, name = await farm.add_device(), farm.target.name
     try:
         ended = await farm.attempt(good)
     except Stuck:
         raise WrongUse(
-            f"the server of {name} registers, but gives no session at {device.address}; check "
+            f"the server of {name} seems ready, but takes no job at {device.address}; check "
             "that it listens there, and any forward on the way"
         ) from None
     if ended.outcome != "ok":
+        hint = farm.system.setup_advice
         raise WrongUse(
-            f"the server of {name} cannot run a good kernel; check kernels and compiler in its "
-            f"target file, and that its work folder is not mounted noexec ({gist(ended.message)})"
+            f"the server of {name} cannot run a good job; {hint} ({gist(ended.message)})"
         )

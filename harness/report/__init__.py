@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from harness.report.render import render_markdown, render_night, render_page
-from harness.report.terminal import answers, headline, printable, tally
+from harness.report.render import render_markdown, render_page
+from harness.report.terminal import answers, tally
 from harness.results import FILE_NAME, Run
-from harness.results.night import Night
 from harness.userfiles import vet_output
 
 PAGE_NAME = "index.html"
@@ -39,17 +38,12 @@ def publish(run: Run, folder: Path) -> str:
 
 
 def write_reports(runs: list[Run], folder: Path, baseline: list[Run] | None = None) -> str:
-    page = _write(folder, render_page(runs, baseline), render_markdown(runs, baseline))
+    page = write_files(folder, render_page(runs, baseline), render_markdown(runs, baseline))
     unfinished = "" if all(run.finished for run in runs) else " (of a run that was cut short)"
     return "\n".join([tally(runs), *answers(runs), f"Report{unfinished}: {page}"]).lstrip()
 
 
-def write_night(night: Night, folder: Path) -> str:
-    page = _write(folder, *render_night(night))
-    return "\n".join([*map(printable, (headline(night), *night.gaps)), f"Report: {page}"])
-
-
-def _write(folder: Path, page: str, summary: str) -> Path:
+def write_files(folder: Path, page: str, summary: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / PAGE_NAME).write_text(page, encoding="utf-8")
     (folder / SUMMARY_NAME).write_text(summary, encoding="utf-8")

@@ -32,9 +32,11 @@ def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
     changes = Changes([], [], [])
     for identity, scenario in now.items():
         old = before.get(identity)
-        known = old.troubles if old else []
+        known = old.troubles if old else {}
         news = [
-            f"'{check}' is {how}" for check, how in scenario.troubles if (check, how) not in known
+            f"'{name}' is {how}"
+            for (check, how), name in scenario.troubles.items()
+            if (check, how) not in known and scenario.decides(check)
         ]
         if old and _is_ever_skipped(scenario) and not _is_ever_skipped(old):
             news.append("it is skipped")
@@ -43,13 +45,11 @@ def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
             changes.regressed.append(_change(scenario, text))
         # In a scenario that still fails, a check may merely have had nothing to judge.
         held = {
-            one.check
-            for e in scenario.entries
-            for one in e.result.findings
-            if one.verdict == "held"
+            one.id for e in scenario.entries for one in e.result.findings if one.verdict == "held"
         }
         held -= {check for check, _ in scenario.troubles}
-        if mended := [check for check, _ in known if check in held or scenario.outcome == "held"]:
+        is_held = scenario.outcome == "held"
+        if mended := [name for (check, _), name in known.items() if check in held or is_held]:
             text = ", ".join(f"'{check}' no longer fails" for check in dict.fromkeys(mended))
             changes.fixed.append(_change(scenario, text))
     gone = [

@@ -1,17 +1,25 @@
 """The table of systems: targets across, faults down, and a plain answer in each cell."""
 
 import math
-import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from harness.kernels.library import CARELESS, FAULTY
+from harness.guarantees import MEANINGS
 from harness.report.entries import WORST_FIRST, Entry
-from harness.results.answers import Answer
+from harness.results.answers import Answer, JobFate, Told
 
-_FIRST_ROWS = [f"a job {kernel.name}" for kernel in (*FAULTY, *CARELESS)]
 _ALIKE_S = 1.5  # A system that looks once a second differs by that much from run to run.
-_BAD_NEWS = re.compile("lives on|^only|never runs|told no|service stops")
+_FATES: dict[JobFate, str] = {
+    "daemon lives on": "its daemon lives on",
+    "all finish": "each good job finishes once",
+    "some finish": "only {count} good jobs finish once",
+}
+_REASONS: dict[Told, str] = {
+    "ok": "its result",
+    "error": "the error",
+    "exit": "exit code {status}",
+    "crash": "signal {status}",
+}
 
 
 class Phrase(NamedTuple):
@@ -35,7 +43,7 @@ class Cell(NamedTuple):
         return min(self.entries, key=lambda entry: WORST_FIRST.index(entry.result.outcome))
 
     @property
-    def gist(self) -> tuple[tuple[str, ...], ...]:
+    def gist(self) -> tuple[tuple[Phrase, ...], ...]:
         """All but the times, which no two runs share."""
         return tuple(sorted({_words(answer, None) for answer in self.answers}))
 
@@ -47,26 +55,20 @@ class Cell(NamedTuple):
         return self.gist == other.gist and abs(self.latest_s - other.latest_s) < _ALIKE_S
 
     @property
-    def alternatives(self) -> list[list[Phrase]]:
+    def alternatives(self) -> list[tuple[Phrase, ...]]:
         """Several if runs differ. Each has the latest of its times."""
-        times: dict[tuple[str, ...], list[float]] = defaultdict(list)
+        times: dict[tuple[Phrase, ...], list[float]] = defaultdict(list)
         examples = {}
         for answer in self.answers:
             examples[key := _words(answer, None)] = answer
             times[key] += [] if answer.late_s is None else [answer.late_s]
-        return [
-            [
-                Phrase(text, bool(_BAD_NEWS.search(text)))
-                for text in _words(examples[key], max(times[key], default=None))
-            ]
-            for key in self.gist
-        ]
+        return [_words(examples[key], max(times[key], default=None)) for key in self.gist]
 
 
 class Comparison(NamedTuple):
     """The whole table."""
 
-    targets: list[str]
+    columns: list[str]
     rows: dict[str, list[Cell]]  # By fault.
 
     def folded(self) -> "Comparison":
@@ -83,26 +85,38 @@ class Comparison(NamedTuple):
             name = "; ".join([first, *(fault.removeprefix("a job ") for fault in others)])
             columns = zip(*(self.rows[fault] for fault in (first, *others)), strict=True)
             rows[name] = [Cell([e for cell in column for e in cell.entries]) for column in columns]
-        return Comparison(self.targets, rows)
+        return Comparison(self.columns, rows)
 
 
-def compare(entries: list[Entry]) -> Comparison:
+def compare(entries: list[Entry], *, other_policies: bool = False) -> Comparison:
+    """Each target under its first policy, or else under each of its others."""
+    order = {name: rank for rank, name in enumerate(MEANINGS)}
     found: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    for entry in entries:
-        if answer := entry.result.answer:
-            found[answer.fault][entry.result.target].append(entry)
-    targets = sorted({target for row in found.values() for target in row})
-    faults = dict.fromkeys([*(fault for fault in _FIRST_ROWS if fault in found), *sorted(found)])
-    return Comparison(
-        targets, {fault: [Cell(found[fault][target]) for target in targets] for fault in faults}
-    )
+    for entry in sorted(entries, key=lambda one: [order.get(x, 0) for x in one.result.guarantees]):
+        if (answer := entry.result.answer) and bool(answer.policy) == other_policies:
+            column = ", ".join(filter(None, (entry.result.target, answer.policy)))
+            found[answer.fault][column].append(entry)
+    columns = sorted({column for row in found.values() for column in row})
+    rows = {fault: [Cell(row[column]) for column in columns] for fault, row in found.items()}
+    return Comparison(columns, rows).folded()
 
 
-def _words(answer: Answer, late_s: float | None) -> tuple[str, ...]:
-    job, told = answer.job, answer.told
+def _words(answer: Answer, late_s: float | None) -> tuple[Phrase, ...]:
+    job = _FATES.get(answer.job, answer.job).format(count=answer.count)
+    if answer.count and answer.job != "some finish":
+        job += f" after {answer.count} runs"
     if late_s is not None:
         job += f" {math.ceil(late_s * 10) / 10:g} s late" if late_s > 0 else " before its limit"
+    is_bad = answer.job in ("lives on", "daemon lives on", "never runs", "some finish")
+    service = Phrase("serves on" if answer.serves_on else "service stops", not answer.serves_on)
+    return Phrase(job, is_bad), *_told(answer), service
+
+
+def _told(answer: Answer) -> list[Phrase]:
     if answer.by_chance:
-        told = f"{' or '.join(answer.by_chance)}, by chance"
-    service = "serves on" if answer.serves_on else "service stops"
-    return (job, f"told {told}", service) if told else (job, service)
+        return [Phrase(f"told {' or '.join(answer.by_chance)}, by chance", False)]
+    if not answer.told:
+        return []
+    reason = _REASONS.get(answer.told, answer.told).format(status=answer.status)
+    code = f" ({answer.code})" * bool(answer.code)
+    return [Phrase(f"told {reason}{code}", answer.told in ("no reason", "nothing"))]

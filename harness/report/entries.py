@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from harness.results import Outcome, Result, Run
+from harness.results import Run
+from harness.results.result import Outcome, Result
 
 WORST_FIRST: tuple[Outcome, ...] = "violated", "inconclusive", "held", "skipped"
 
@@ -20,7 +21,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return readable(self.result.scenario)
+        return self.result.title or self.result.scenario
 
 
 class Scenario(NamedTuple):
@@ -36,18 +37,21 @@ class Scenario(NamedTuple):
     def outcome(self) -> Outcome:
         return self.worst.result.outcome
 
+    def decides(self, check_id: str) -> bool:
+        """Whether trouble with this check is trouble with something that is required."""
+        return any(
+            result.decides(one.guarantees)
+            for _, result, _ in self.entries
+            for one in (*result.violations, *result.doubts)
+            if one.id == check_id
+        )
+
     @property
-    def troubles(self) -> list[tuple[str, str]]:
-        """Each check that is violated or in doubt in some run, and which of the two."""
+    def troubles(self) -> dict[tuple[str, str], str]:
+        """The name of each check that is violated or in doubt in some run, by id and verdict."""
         results = (entry.result for entry in self.entries)
         findings = (one for result in results for one in (*result.violations, *result.doubts))
-        return list(dict.fromkeys((one.check, one.verdict) for one in findings))
-
-
-def readable(scenario: str) -> str:
-    function, _, parameters = scenario.split("::", 1)[-1].partition("[")
-    words = function.removeprefix("test_").replace("_", " ")
-    return f"{words} [{parameters}" if parameters else words
+        return {(one.id, one.verdict): one.check for one in findings}
 
 
 def in_order(runs: list[Run]) -> list[Run]:

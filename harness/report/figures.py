@@ -1,10 +1,11 @@
 """Targets' figures side by side, made so that no failure can improve one."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from harness.report.entries import Scenario
+from harness.report.entries import Entry, Scenario
 from harness.report.statistics import is_a_control, spread
 from harness.report.verdicts import TargetVerdict
 from harness.results.measures import Measures
@@ -69,3 +70,12 @@ def _availability(scenarios: list[Scenario]) -> str:
         elif device_s := sum(one.device_s for one in measures):
             shares.append(1 - sum(one.down_s for one in measures) / device_s)
     return f"{statistics.mean(shares):.1%}" if shares else "no sample"
+
+
+def own_figures(entries: list[Entry]) -> list[list[Entry]]:
+    """The scenarios of one target that report the same figures, such as for several policies."""
+    groups = defaultdict(list)
+    for entry in entries:
+        if entry.result.figures:
+            groups[entry.result.target, *entry.result.figures].append(entry)
+    return [group for group in groups.values() if len(group) > 1]

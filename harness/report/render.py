@@ -1,42 +1,38 @@
 """Filling the templates. Both escape everything that they are given."""
 
 import re
-from datetime import datetime
 from typing import Any
 
 import jinja2
 import msgspec
 
 from harness.checks.check import Finding
-from harness.report import statistics, tables
+from harness.report import statistics
 from harness.report.causes import by_harm
 from harness.report.changes import find_changes
 from harness.report.comparison import compare
 from harness.report.entries import in_order
-from harness.report.figures import side_by_side
-from harness.report.terminal import headline, printable
-from harness.report.verdicts import judge_targets, shared_question
+from harness.report.figures import own_figures, side_by_side
+from harness.report.terminal import printable
+from harness.report.verdicts import by_guarantee, guarantees_of, judge_targets, shared_question
 from harness.results import Run
-from harness.results.night import Night
 from harness.results.timeline import Timeline
 
 MARKS = {"held": "✓", "violated": "✗", "inconclusive": "?", "skipped": "○", "not applicable": "○"}
+_TONES = {
+    "kept": "held",
+    "broken": "violated",
+    "not shown": "inconclusive",
+    "does not apply": "skipped",
+}
 
 
 def render_page(runs: list[Run], baseline: list[Run] | None) -> str:
-    return _render("runs.html", **_facts(runs, baseline))
+    return render("runs.html", _facts(runs, baseline))
 
 
 def render_markdown(runs: list[Run], baseline: list[Run] | None) -> str:
-    return _render("summary.md", **_facts(runs, baseline))
-
-
-def render_night(night: Night) -> tuple[str, str]:
-    """The page and the summary, with times of day as on this machine."""
-    began = datetime.fromtimestamp(night.began).astimezone()
-    ended = datetime.fromtimestamp(night.began + night.duration_s, began.tzinfo)
-    facts = {"night": night, "headline": headline(night), "began": began, "ended": ended}
-    return _render("night.html", **facts), _render("night.md", **facts)
+    return render("summary.md", _facts(runs, baseline))
 
 
 def _facts(runs: list[Run], baseline: list[Run] | None) -> dict[str, Any]:
@@ -48,15 +44,18 @@ def _facts(runs: list[Run], baseline: list[Run] | None) -> dict[str, Any]:
         "entries": entries,
         "targets": targets,
         "question": shared_question(targets),
-        "comparison": compare(entries).folded(),
+        "guarantees": guarantees_of(targets),
+        "comparison": compare(entries),
+        "other_policies": compare(entries, other_policies=True),
         "changes": None if baseline is None else find_changes(runs, baseline),
     }
 
 
-def _render(template: str, **facts: Any) -> str:
+def render(template: str, facts: dict[str, Any], package: str = __package__) -> str:
+    """The templates of another package may build on ours."""
     is_page = template.endswith(".html")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(one) for one in (package, __package__)]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -67,7 +66,9 @@ def _render(template: str, **facts: Any) -> str:
     environment.filters |= {"duration": statistics.duration, "chart": _chart, "by_harm": by_harm}
     environment.globals |= {
         "marks": MARKS,
-        "tables": tables,
+        "tones": _TONES,
+        "by_guarantee": by_guarantee,
+        "own_figures": own_figures,
         "summarise": statistics.summarise,
         "side_by_side": side_by_side,
     }

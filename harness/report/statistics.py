@@ -34,13 +34,14 @@ def summarise(results: list[Result]) -> dict[str, str]:
     """Negative controls are broken on purpose, and are left out."""
     measures = [result.measures for result in results if not is_a_control(result)]
     device_s, down_s = sum(one.device_s for one in measures), sum(one.down_s for one in measures)
+    trials = f"{results[0].words.trial}s"
     return {
         "time to kill": spread(s for one in measures for s in one.kill_s),
         "time to recover": spread(s for one in measures for s in one.recover_s),
         "availability under faults": f"{1 - down_s / device_s:.1%}" if device_s else "no sample",
-        "trials": f"{sum(one.trials for one in measures):,}",
-        "trials retried": f"{sum(one.retried for one in measures):,}",
-        "trials set aside": f"{sum(one.set_aside for one in measures):,}",
-        "trials lost": f"{sum(one.lost for one in measures):,}",
-        "trials wrongly failed": f"{sum(one.wrongly_failed for one in measures):,}",
+        trials: f"{sum(one.trials for one in measures):,}",
+        f"{trials} retried": f"{sum(one.retried for one in measures):,}",
+        f"{trials} set aside": f"{sum(one.set_aside for one in measures):,}",
+        f"{trials} lost": f"{sum(one.lost for one in measures):,}",
+        f"{trials} wrongly failed": f"{sum(one.wrongly_failed for one in measures):,}",
     }

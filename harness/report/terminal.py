@@ -1,10 +1,8 @@
 """Results as plain text."""
 
 from harness.report.causes import by_harm
-from harness.report.statistics import duration
 from harness.report.verdicts import judge_targets
 from harness.results import Result, Run
-from harness.results.night import Night
 
 _EVIDENCE_SHOWN = 3
 
@@ -18,8 +16,10 @@ def explain(result: Result) -> str:
     """Why one scenario did not hold."""
     lines = []
     for finding in (*by_harm(result), *result.doubts):
-        known = " (known)" if finding.expected else ""
-        lines.append(f"{finding.check}: {finding.verdict}{known}")
+        note = "" if result.decides(finding.guarantees) else " (not required)"
+        lines.append(
+            f"{finding.check}: {finding.verdict}{' (known)' if finding.expected else note}"
+        )
         for evidence in finding.evidence[:_EVIDENCE_SHOWN]:
             first, *rest = evidence.text.splitlines() or [""]
             lines.append(f"  at {evidence.t:.2f} s, {evidence.subject}: {first}")
@@ -28,6 +28,8 @@ def explain(result: Result) -> str:
             lines.append(f"  {finding.summary}")
         if more := len(finding.evidence[_EVIDENCE_SHOWN:]):
             lines.append(f"  and {more} more")
+        if finding.verdict == "violated" and any(finding.guarantees):
+            lines.append(f"  It breaks {' and '.join(filter(None, finding.guarantees))}.")
         remarks = []
         if finding.documented:
             remarks.append(f"  The system's manual says so: {finding.documented} {finding.link}")
@@ -35,16 +37,21 @@ def explain(result: Result) -> str:
             remarks.append(f"  What to do: {finding.advice}")
         lines += [one for one in map(str.rstrip, remarks) if one not in lines]
     lines = lines or ["inconclusive: nothing happened that a check could judge"]
-    return "\n".join(map(printable, [*lines, f"To run it again: {result.command}"]))
+    if result.is_stuck and not any(result.decides(one.guarantees) for one in result.violations):
+        lines.append("That kept the scenario from showing what is required.")
+    again = f"To run it again: {result.command}"
+    return "\n".join(map(printable, [result.title, *lines, again]))
 
 
 def answers(runs: list[Run]) -> list[str]:
-    """Each target's answer, and what it rests on. A soak, say, tries nothing that gives one."""
+    """Each target's answer, and its scorecard. A soak, say, tries nothing that gives one."""
     lines = []
     for target in judge_targets(runs):
-        if any(one.catalogue_size or one.device for one in target.results):
+        if target.scores:
             lines.append(f"{target.question} {target.answer}. ({target.name})")
-            lines += [f"  {line}" for line in (*target.coverage.sentences(), f"{target.extent}.")]
+            for name, one in target.scores.items():
+                lines.append(f"  {name:<22}{one.standing}" + f" ({one.detail})" * bool(one.detail))
+            lines.append(f"  {target.extent}.")
     return list(map(printable, lines))
 
 
@@ -56,27 +63,7 @@ def tally(runs: list[Run]) -> str:
         violations = [finding for result in target.results for finding in result.violations]
         if violations and all(finding.expected for finding in violations):
             counts += " (all known)"
+        elif violations and not target.is_broken:
+            counts += " (of nothing that is required)"
         lines.append(f"{target.name}: {counts}" + f", in {target.runs} runs" * (target.runs > 1))
     return "\n".join(map(printable, lines))
-
-
-def headline(night: Night) -> str:
-    """A real night, in a sentence or three."""
-    sessions, devices = _count(night.sessions, "session"), _count(len(night.devices), "device")
-    sentences = [f"{sessions} on {devices} in {duration(night.duration_s)}."]
-    if night.troubled:
-        worst = night.troubled[0]
-        sentences.append(
-            f"{_count(len(night.troubled), 'device')} had trouble, and the worst was {worst.name}, "
-            f"which lost {duration(worst.lost_s)}."
-        )
-    if night.tracker_restarts:
-        times = _count(night.tracker_restarts, "time")
-        sentences.append(
-            f"The tracker was down {times}, for up to {duration(night.tracker_down_s)}."
-        )
-    return " ".join(sentences if sentences[1:] else [*sentences, "The tracker saw no trouble."])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

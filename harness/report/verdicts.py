@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.history.description import ANY_SYSTEMS_QUESTION
+from harness.guarantees import USUALLY_REQUIRED
+from harness.history.description import QUESTION
 from harness.report.causes import Cause, find_causes
-from harness.report.coverage import Coverage, measure_coverage
 from harness.report.entries import WORST_FIRST, Entry, Scenario, scenarios_of
-from harness.results import Outcome, Result, Run
+from harness.report.scorecard import Score, score
+from harness.results import Run
+from harness.results.result import Outcome, Result
 
 
 @dataclass(frozen=True)
@@ -45,40 +47,56 @@ class TargetVerdict:
         return Counter(scenario.outcome for scenario in self.scenarios)
 
     @cached_property
-    def coverage(self) -> Coverage:
-        return measure_coverage(self.results)
+    def scores(self) -> dict[str, Score]:
+        return {one.promise.guarantee: one for one in score(self.scenarios)}
+
+    @cached_property
+    def _size(self) -> int:
+        return max(one.catalogue.size if one.catalogue else 0 for one in self.results)
 
     @property
     def not_run(self) -> int:
         """Of the catalogue's scenarios."""
-        sizes = [one.worst.result.catalogue_size for one in self.scenarios]
-        return max(0, max(sizes) - sum(map(bool, sizes)))
+        return max(0, self._size - sum(bool(one.worst.result.catalogue) for one in self.scenarios))
 
     @property
     def extent(self) -> str:
         """How much of the catalogue the answer rests on."""
-        size = max(result.catalogue_size for result in self.results)
         ran = [one.worst.result for one in self.scenarios if one.outcome != "skipped"]
-        shipped = sum(bool(result.catalogue_size) for result in ran)
-        if not size:
+        shipped = sum(bool(result.catalogue) for result in ran)
+        if not self._size:
             return f"{len(ran)} scenario{'s' * (len(ran) != 1)} ran"
+        share = f"All {shipped}" if shipped >= self._size else f"{shipped} of {self._size}"
+        devices = dict.fromkeys(result.device for result in self.results if result.device)
+        where = f" on {', '.join(devices)}" * bool(devices)
         others = f", and {len(ran) - shipped} more" * (len(ran) > shipped)
-        return f"{shipped} of the catalogue's {size} scenarios ran{others}"
+        return f"{share} scenarios ran{where}{others}"
+
+    @property
+    def is_broken(self) -> bool:
+        """In something that is required."""
+        return any(one.decides(own.guarantees) for one in self.results for own in one.violations)
 
     @property
     def outcome(self) -> Outcome:
-        if self.counts["violated"]:
+        if self.is_broken:
             return "violated"
-        is_shown = self.counts["held"] and not self.counts["inconclusive"] and not self.is_cut_short
-        return "held" if is_shown and not self.coverage.untried else "inconclusive"
+        standings = {one.standing for one in self.scores.values() if one.is_required}
+        is_in_doubt = self.is_cut_short or any(one.decides(one.unshown) for one in self.results)
+        is_shown = standings - {"does not apply"} == {"kept"} and not is_in_doubt
+        return "held" if is_shown else "inconclusive"
 
     @property
     def answer(self) -> str:
         if self.outcome != "held":
             return "No" if self.outcome == "violated" else "Not shown"
-        if self.simulated:
-            return "Yes, in simulation"
-        return "Yes, as far as tested" if self.counts["skipped"] or self.not_run else "Yes"
+        waived = {name for name, one in self.scores.items() if not one.is_required}
+        limits = {
+            "for what is required": not waived.isdisjoint(USUALLY_REQUIRED),
+            "in simulation": self.simulated,
+            "as far as tested": any(one.skipped for one in self.scores.values() if one.is_required),
+        }
+        return ", ".join(["Yes", *(limit for limit, applies in limits.items() if applies)])
 
     @cached_property
     def causes(self) -> list[Cause]:
@@ -123,4 +141,20 @@ def judge_targets(runs: list[Run]) -> list[TargetVerdict]:
 
 def shared_question(targets: list[TargetVerdict]) -> str:
     questions = {target.question for target in targets}
-    return questions.pop() if len(questions) == 1 else ANY_SYSTEMS_QUESTION
+    return questions.pop() if len(questions) == 1 else QUESTION
+
+
+def guarantees_of(targets: list[TargetVerdict]) -> dict[str, str]:
+    """That any of them has, with their meanings."""
+    return {name: one.promise.meaning for target in targets for name, one in target.scores.items()}
+
+
+def by_guarantee(targets: list[TargetVerdict]) -> dict[str, dict[str, list[Scenario]]]:
+    """Each scenario's results on every target, under the guarantee that it was written for."""
+    groups: dict[str, dict[str, list[Scenario]]] = {name: {} for name in guarantees_of(targets)}
+    scenarios = (scenario for target in targets for scenario in target.scenarios)
+    for scenario in sorted(scenarios, key=lambda one: one.worst.name):
+        result = scenario.worst.result
+        group = groups.setdefault(next(iter(result.guarantees), ""), {})
+        group.setdefault(result.scenario, []).append(scenario)
+    return {name: group for name, group in groups.items() if group}

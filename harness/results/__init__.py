@@ -2,79 +2,24 @@
 
 import os
 import platform
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from harness.checks.check import Finding
-from harness.history.description import OVERNIGHT, TVM
-from harness.history.ledger import Ledger
-from harness.results.answers import Answer
-from harness.results.devices import DeviceAccount
-from harness.results.measures import Measures
-from harness.results.timeline import Timeline
+from harness.results import format1
+from harness.results.result import Result as Result
 from harness.userfiles import read_versioned
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "results.json"
 
-Outcome = Literal["held", "violated", "inconclusive", "skipped"]
 _PACKAGES = ("rpc-watchdog-harness", "trio", "pytest", "hypothesis")
-_SYSTEMS = ("apache-tvm", "grpcio", "gunicorn", "celery", "ray")
-
-
-class Result(Struct, frozen=True):
-    """One scenario on one target."""
-
-    scenario: str
-    target: str
-    simulated: bool
-    title: str = ""
-    command: str = ""  # That reproduces it.
-    findings: list[Finding] = []
-    skipped: str | None = None  # The reason.
-    duration_s: float = 0  # On the target's clock.
-    timeline: Timeline = Timeline()
-    measures: Measures = Measures()
-    ledger: Ledger = Ledger()
-    figures: dict[str, float] = {}
-    notes: list[str] = []
-    device: str | None = None  # The one that `rpcharness check` tried.
-    question: str = OVERNIGHT  # That suits its target.
-    answer: Answer | None = None  # Its cell in the table of systems.
-    devices: list[DeviceAccount] = []  # Worst first.
-    catalogue_size: int = 0  # If it is one of the shipped scenarios, how many those are.
-    driver: str = TVM
-
-    @property
-    def violations(self) -> list[Finding]:
-        """Of the target. What a negative control provokes is not among them."""
-        violated = (finding for finding in self.findings if finding.verdict == "violated")
-        return [finding for finding in violated if finding.expected != "control"]
-
-    @property
-    def doubts(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.verdict == "inconclusive"]
-
-    @property
-    def outcome(self) -> Outcome:
-        if self.skipped is not None:
-            return "skipped"
-        if self.violations:
-            return "violated"
-        held = any(finding.verdict == "held" for finding in self.findings)
-        return "held" if held and not self.doubts else "inconclusive"
-
-    @property
-    def is_as_expected(self) -> bool:
-        """Whether CI may stay green: whatever did not hold was known not to."""
-        is_known = all(finding.expected for finding in (*self.violations, *self.doubts))
-        return is_known and self.outcome != "inconclusive"
 
 
 class Run(Struct):
@@ -90,9 +35,10 @@ class Run(Struct):
     finished: bool = False
 
     @classmethod
-    def begin(cls, seed: int) -> "Run":
+    def begin(cls, seed: int, packages: Iterable[str] = ()) -> "Run":
+        """It notes the versions of these packages too."""
         versions = {"python": platform.python_version()}
-        for package in *_PACKAGES, *_SYSTEMS:
+        for package in *_PACKAGES, *packages:
             with suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
         machine = f"{platform.system()} {platform.release()} {platform.machine()}"
@@ -105,7 +51,7 @@ class Run(Struct):
 
     @classmethod
     def read(cls, path: Path) -> "Run":
-        return read_versioned(path, "json", cls, "results file", FORMAT)
+        return read_versioned(path, "json", cls, "results file", FORMAT, older={1: _from_format_1})
 
     def save(self, folder: Path) -> None:
         self.load[1:] = [_load()]
@@ -113,6 +59,18 @@ class Run(Struct):
         draft = folder / f".{FILE_NAME}.{os.getpid()}"
         draft.write_bytes(msgspec.json.encode(self))
         draft.replace(folder / FILE_NAME)
+
+
+class _OldRun(Run):
+    """A run of format 1."""
+
+    results: list[format1.OldResult] = []  # type: ignore[assignment]
+
+
+def _from_format_1(fields: object) -> Run:
+    old = msgspec.convert(fields, _OldRun)
+    news: dict[str, Any] = {"format": FORMAT, "results": format1.migrate(old.results)}
+    return Run(**msgspec.structs.asdict(old) | news)
 
 
 def _load() -> float:

@@ -54,7 +54,7 @@ def account_for_devices(history: History) -> list[DeviceAccount]:
         [
             DeviceAccount(
                 device,
-                added.key,
+                added.key if "tracker" in history.target.capabilities else "",
                 len(history.sessions[device]),
                 dict(failures[device].most_common()),
                 round(sum(merged_lengths(losses[device])), 3),

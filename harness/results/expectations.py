@@ -8,18 +8,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tomlkit
 from msgspec import Struct, structs
 
-from harness.checks.check import Finding
+from harness.checks.check import Finding, check_id
 from harness.checks.death import job_is_dead
 from harness.checks.faults import faults_fired
-from harness.checks.registration import registers_again
+from harness.checks.recovery import service_returns
 from harness.errors import WrongUse
 from harness.results import Result
+from harness.results.format1 import renamed
 from harness.userfiles import read_versioned
 
-FORMAT = 1
+FORMAT = 2
+# Together, so that a hash sign in a string and a quote in a comment are both passed over.
+_STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|(#.*)""")
 
 
 class Expectations(Struct, forbid_unknown_fields=True):
@@ -31,7 +35,7 @@ class Expectations(Struct, forbid_unknown_fields=True):
 
     @classmethod
     def read(cls, path: Path) -> "Expectations":
-        return read_versioned(path, "toml", cls, "expectations file", FORMAT)
+        return read_versioned(path, "toml", cls, "expectations file", FORMAT, older={1: _migrate})
 
     @classmethod
     def read_all(cls, paths: Iterable[Path]) -> "Expectations":
@@ -48,27 +52,54 @@ class Expectations(Struct, forbid_unknown_fields=True):
     def targets(self) -> set[str]:
         return {*self.violations, *self.sometimes}
 
-    def left_to_chance(self, result: Result) -> list[str]:
-        return self.sometimes.get(result.target, {}).get(result.scenario, [])
+    def left_to_chance(self, result: Result) -> set[str]:
+        """The ids of those checks."""
+        return set(map(check_id, self.sometimes.get(result.target, {}).get(result.scenario, [])))
 
     def apply(self, result: Result) -> Result:
         """Mark the violations that are known. One that has gone is a finding of its own."""
         known = self.violations.get(result.target, {}).get(result.scenario, [])
-        accepted = *known, *self.left_to_chance(result)
-        expected = [finding for finding in result.violations if finding.check in accepted]
-        if any(finding.check == registers_again.name for finding in expected):
+        accepted = *map(check_id, known), *self.left_to_chance(result)
+        expected = [finding for finding in result.violations if finding.id in accepted]
+        if any(finding.id == service_returns.id for finding in expected):
             # A device that never returns meets no further fault, and shows no remote job's death.
-            follow = job_is_dead.name, faults_fired.name
-            expected += [finding for finding in result.doubts if finding.check in follow]
+            follow = job_is_dead.id, faults_fired.id
+            expected += [finding for finding in result.doubts if finding.id in follow]
         findings = [
             structs.replace(finding, expected="known") if finding in expected else finding
             for finding in result.findings
         ]
         for check in known:
-            if not any(finding.check == check for finding in result.violations):
+            if not any(finding.id == check_id(check) for finding in result.violations):
                 text = f"'{check}' is listed as violated, but was not; update the expectations file"
                 findings.append(Finding("expectations", "inconclusive", text))
         return structs.replace(result, findings=findings)
+
+
+def _migrate(fields: object) -> Expectations:
+    """Format 1 differs only in the names of some scenarios."""
+    old = msgspec.convert(fields, Expectations)
+    violations, sometimes = (
+        {target: {renamed(name): own for name, own in table.items()} for target, table in tables}
+        for tables in (old.violations.items(), old.sometimes.items())
+    )
+    return Expectations(FORMAT, violations, sometimes)
+
+
+def _upgraded(text: str) -> tomlkit.TOMLDocument:
+    """Keys are renamed in the text, so that each keeps its place and its comments."""
+    if tomlkit.parse(text)["format"] == 1:
+        text = _STRING_OR_COMMENT.sub(_rename, text)
+    document = tomlkit.parse(text)
+    document["format"] = FORMAT
+    return document
+
+
+def _rename(found: re.Match[str]) -> str:
+    if found[1] or not found[0][1:].startswith("test_"):
+        return found[0]
+    name = str(tomlkit.value(found[0]))
+    return found[0] if renamed(name) == name else tomlkit.string(renamed(name)).as_string()
 
 
 def update_expectations(path: Path, results: list[Result]) -> None:
@@ -76,7 +107,7 @@ def update_expectations(path: Path, results: list[Result]) -> None:
     # It may have been edited during the run.
     standing = Expectations.read(path) if path.exists() else Expectations()
     before = path.read_text(encoding="utf-8-sig") if path.exists() else f"format = {FORMAT}\n"
-    document = tomlkit.parse(before)
+    document = _upgraded(before)
     for result in sorted(results, key=lambda result: (result.target, result.scenario)):
         if result.outcome in ("held", "violated"):
             _set_entry(document, result, standing.left_to_chance(result))
@@ -93,8 +124,8 @@ def update_expectations(path: Path, results: list[Result]) -> None:
     draft.replace(path)
 
 
-def _set_entry(document: tomlkit.TOMLDocument, result: Result, by_chance: list[str]) -> None:
-    checks = [finding.check for finding in result.violations if finding.check not in by_chance]
+def _set_entry(document: tomlkit.TOMLDocument, result: Result, by_chance: set[str]) -> None:
+    checks = [finding.check for finding in result.violations if finding.id not in by_chance]
     known = document.get("violations", {}).get(result.target, {})
     if set(checks) == set(known.get(result.scenario, ())):
         return
@@ -110,6 +141,5 @@ def _set_entry(document: tomlkit.TOMLDocument, result: Result, by_chance: list[s
 
 
 def _comments(text: str) -> Counter[str]:
-    """Strings are matched too, so that a hash sign inside one is passed over."""
-    found = re.findall(r""""(?:\\.|[^"\\])*"|'[^']*'|(#.*)""", text)
+    found = _STRING_OR_COMMENT.findall(text)
     return Counter(comment.rstrip() for comment in found if comment)

@@ -8,22 +8,9 @@ from msgspec import Struct
 
 from harness.history import History
 from harness.history.events import DeviceAdded
-from harness.kernels.library import FAULTY
-from harness.results.answers import seen_dead_after_s, told_of
+from harness.results.answers import seen_dead_after_s
 
 FAILED = ("timeout", "exit", "crash", "lost")
-
-
-class KernelFault(Struct, frozen=True):
-    """What the client heard, in a scenario that tries one faulty kernel once."""
-
-    kernel: str
-    policy: str
-    heard: str  # By the client.
-
-    @property
-    def is_under_a_control(self) -> bool:
-        return self.policy.startswith("harness.controls:")
 
 
 class Measures(Struct, frozen=True):
@@ -38,7 +25,6 @@ class Measures(Struct, frozen=True):
     lost: int = 0
     set_aside: int = 0
     wrongly_failed: int = 0
-    kernel_fault: KernelFault | None = None
 
 
 def measure(history: History) -> Measures:
@@ -57,7 +43,6 @@ def measure(history: History) -> Measures:
             submitted.fate == "returns" and trial.outcome not in ("ok", "set-aside")
             for submitted, trial in recorded
         ),
-        kernel_fault=_kernel_fault(history),
     )
 
 
@@ -107,20 +92,3 @@ def merged_lengths(spans: list[tuple[float, float]]) -> list[float]:
         else:
             merged.append([start, end])
     return [end - start for start, end in merged]
-
-
-def _kernel_fault(history: History) -> KernelFault | None:
-    names = {kernel.name for kernel in FAULTY}
-    jobs = [job for job in history.jobs if job.began.kernel in names]
-    if len(jobs) != 1 or history.faults or jobs[0].began.trial or not jobs[0].session.limit_s:
-        return None
-    began, ended = jobs[0].began, jobs[0].ended
-    has_neighbour = len(history.devices) > 1 or any(
-        job is not jobs[0] and job.began.t < ended.t and began.t < job.ended.t
-        for job in history.jobs
-    )
-    if has_neighbour or ended.outcome == "abandoned":
-        return None
-    return KernelFault(
-        jobs[0].began.kernel, history.devices[jobs[0].device].policy, told_of(jobs[0])
-    )

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby, islice
 
 from msgspec import Struct
@@ -16,9 +16,9 @@ from harness.results.measures import FAILED
 _COLUMNS = 1000  # Finer detail than this, across the whole run, is merged.
 _LINES = 600
 _MARKS = 3000
-_TUNER_SPANS = {"Waiting": "waiting", "Retrying": "retry", "GrantFailed": "retry"}  # By log tag.
 
 Point = tuple[float, float]
+Offers = Mapping[str, list[float]]  # When each device said that it was free, if it does.
 
 
 class Span(Struct, frozen=True, array_like=True):
@@ -62,21 +62,18 @@ class Timeline(Struct, frozen=True):
     marks: list[Mark] = []
 
 
-def chart(history: History, ledger: Ledger) -> Timeline:
-    column_s = history.end / _COLUMNS or 1
-    devices = {name: f"{one.key}, {one.policy}" for name, one in history.devices.items()}
+def column_width(history: History) -> float:
+    return history.end / _COLUMNS or 1
+
+
+def chart(history: History, ledger: Ledger, offers: Offers | None = None) -> Timeline:
+    column_s, last_lane = column_width(history), history.target.words.batches
     counters = {
         device: thin(
             ((one.t, one.counter) for one in sessions if one.counter is not None), column_s
         )
         for device, sessions in history.sessions.items()
     }
-    queues: dict[str, list[Point]] = defaultdict(list)
-    latest: dict[str, e.QueueSeen] = {}
-    for seen in history.of(e.QueueSeen):
-        latest[seen.key] = seen
-        for name in "total", "free", "pending":  # Summed over the device keys.
-            queues[name].append((seen.t, sum(getattr(one, name) for one in latest.values())))
     recorded = sorted(trial.t for _, trial in history.trials if trial)
     errors = [
         Line(round(job.ended.t, 3), job.device, f"{job}: {job.ended.message}")
@@ -85,22 +82,20 @@ def chart(history: History, ledger: Ledger) -> Timeline:
     ]
     log = _choose_lines(history.of(e.Logged))
     spans = [*_job_spans(history, column_s), *_other_spans(history, ledger, column_s)]
-    tracker = [e.TRACKER] if "tracker" in history.target.capabilities else []
-    others = [span.lane for span in spans if span.lane != e.TUNER]
+    others = [one.lane for one in spans if one.lane != last_lane]
     return Timeline(
-        lanes={lane: devices.get(lane, "") for lane in (*tracker, *devices, *others, e.TUNER)},
+        lanes=dict.fromkeys((*history.devices, *others, last_lane), ""),
         spans=spans,
         counters={device: points for device, points in counters.items() if points},
-        queues={name: thin(points, column_s) for name, points in queues.items()},
         progress=thin(((t, count) for count, t in enumerate(recorded, 1)), column_s),
-        marks=list(islice(_marks(history), _MARKS)),
+        marks=list(islice(_marks(history, offers or {}), _MARKS)),
         errors=errors[:_LINES],
         log=log,
         omitted_lines=len(history.of(e.Logged)) - len(log) + len(errors[_LINES:]),
     )
 
 
-def _span(lane: str, start: float, end: float, kind: str, label: str) -> Span:
+def span(lane: str, start: float, end: float, kind: str, label: str) -> Span:
     return Span(lane, round(start, 3), round(end, 3), kind, label)
 
 
@@ -110,7 +105,7 @@ def _job_spans(history: History, column_s: float) -> Iterator[Span]:
         by_device[job.device].append(job)
         alive = [seen for seen in job.sightings if seen.alive]
         if alive and alive[-1].t > job.closed_at + history.limits.slack_s / 5:
-            yield _span(job.device, job.closed_at, alive[-1].t, "survivor", f"{job} is still alive")
+            yield span(job.device, job.closed_at, alive[-1].t, "survivor", f"{job} is still alive")
     # In a crowded run, good trials with no visible gap between them are one span.
     gap_s = column_s / 2 if len(history.jobs) > 2 * _COLUMNS else -1
     for device, jobs in by_device.items():
@@ -125,16 +120,12 @@ def _job_spans(history: History, column_s: float) -> Iterator[Span]:
             what = f"{first}, as a reference" if first.began.reference else first
             label = f"{1 + len(rest)} good jobs" if rest else f"{what}: {first.ended.outcome}"
             end = (first, *rest)[-1].ended.t
-            yield _span(device, first.began.t, end, first.ended.outcome, label)
+            yield span(device, first.began.t, end, first.ended.outcome, label)
 
 
-def _marks(history: History) -> Iterator[Mark]:
+def _marks(history: History, offers: Offers) -> Iterator[Mark]:
     """The story of each failed job: its limit, its death, and its device's return."""
     sessions = {(one.device, one.t): one for own in history.sessions.values() for one in own}
-    registered = defaultdict(list)
-    for line in history.of(e.Logged):
-        if line.tag in ("Registered", "DeviceReady"):
-            registered[line.source].append(line.t)
     for job in history.jobs:
         if job.ended.outcome not in FAILED:
             continue
@@ -146,7 +137,7 @@ def _marks(history: History) -> Iterator[Mark]:
                 dead_at = job.session.began_at + (job.session.limit_s or 0) + late_s
                 yield Mark(job.device, round(dead_at, 3), "kill", "job dead")
         if after := sessions.get((job.device, job.next_session_at)):
-            times = registered[job.device]
+            times = offers.get(job.device, [])
             between = times[
                 bisect_left(times, min(job.ended.t, job.deadline)) : bisect_left(times, after.t)
             ]
@@ -167,22 +158,12 @@ def _describe_return(before: e.SessionOpened, after: e.SessionOpened) -> str:
 
 def _other_spans(history: History, ledger: Ledger, column_s: float) -> Iterator[Span]:
     for fault in history.faults:
-        yield _span(fault.began.subject, fault.began.t, fault.end, "fault", fault.began.name)
+        yield span(fault.began.subject, fault.began.t, fault.end, "fault", fault.began.name)
     for account in ledger.accounts:
         until = min(account.running_at or history.end, account.ended_at or history.end)
         if until - account.began_at > 5 * column_s:
             label = f"{account.role} {account.pid} is starting"
-            yield _span(account.machine, account.began_at, until, "starting", label)
-        if account.machine == e.TRACKER and account.running_at is not None:
-            end = account.ended_at or history.end
-            yield _span(e.TRACKER, account.running_at, end, "up", f"tracker {account.pid}")
-    shown = set()
-    for line in history.of(e.Logged):
-        kind = _TUNER_SPANS.get(line.tag or "")
-        if kind and (kind, line.t // column_s) not in shown:
-            shown.add((kind, line.t // column_s))
-            for_s = line.entry.waited_s if kind == "waiting" else 0
-            yield _span(e.TUNER, line.t - for_s, line.t, kind, str(line.entry))
+            yield span(account.machine, account.began_at, until, "starting", label)
 
 
 def thin(points: Iterable[Point], column_s: float) -> list[Point]:

@@ -1,13 +1,44 @@
-"""Where the shipped scenarios are, and how to run them from any folder."""
+"""The shipped scenarios: where they are, which apply to a target, and how to run them anywhere."""
 
 import inspect
-import math
+import itertools
 import os
 import runpy
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from harness.history.description import Capability, Description, vet_capabilities
+from harness.results.result import Catalogue
 
 _PACKAGE = Path(__file__).parent.parent
+
+
+class Demands(NamedTuple):
+    """What a scenario's markers say of it."""
+
+    guarantees: tuple[str, ...]
+    needs: tuple[Capability, ...]
+    policies: tuple[str, ...]
+
+    @classmethod
+    def of(cls, marks: Iterable[pytest.Mark]) -> "Demands":
+        """From the closest marker to the farthest. Needs add up, and guarantees do not."""
+        marks = list(marks)
+        declared = next((mark.args for mark in marks if mark.name == "rpc_guarantee"), ())
+        needs = [mark for mark in marks if mark.name == "rpc_needs"]
+        capabilities = tuple(name for mark in needs for name in mark.args)
+        vet_capabilities(*capabilities)
+        policies = tuple(filter(None, (mark.kwargs.get("policy") for mark in needs)))
+        return cls(declared, capabilities, policies)
+
+    def apply_to(self, target: Description) -> bool:
+        """One that needs only what the user could add does apply, and its skip says how."""
+        within_reach = {*target.capabilities, *target.obtainable}
+        return within_reach.issuperset(self.needs) and {*self.policies} <= {*target.policies}
 
 
 def catalogue_folder() -> Path:
@@ -16,16 +47,28 @@ def catalogue_folder() -> Path:
     return folder if folder.exists() else _PACKAGE.parent / "scenarios"
 
 
+def catalogue_of(target: Description) -> Catalogue:
+    return Catalogue.of(target, (one.guarantees for one in _shipped() if one.apply_to(target)))
+
+
 @cache
-def count_scenarios() -> int:
-    """On one target. pytest cannot say, since it may have been asked to collect only some."""
-    count = 0
-    for file in catalogue_folder().glob("test_*.py"):
-        for name, test in runpy.run_path(str(file)).items():
+def _shipped() -> list[Demands]:
+    """pytest cannot say, since it may have been asked to collect only some."""
+    found: list[Demands] = []
+    for file in catalogue_folder().rglob("test_*.py"):
+        module = runpy.run_path(str(file))
+        shared = [one.mark for one in module.get("pytestmark", ())]
+        for name, test in module.items():
             if name.startswith("test_") and "farm" in inspect.signature(test).parameters:
-                marks = getattr(test, "pytestmark", ())
-                count += math.prod(len(one.args[1]) for one in marks if one.name == "parametrize")
-    return count
+                found += map(Demands.of, _cases([*getattr(test, "pytestmark", ()), *shared]))
+    return found
+
+
+def _cases(marks: list[Any]) -> Iterator[list[pytest.Mark]]:
+    """The markers of each combination of parameters."""
+    choices = [mark.args[1] for mark in marks if mark.name == "parametrize"]
+    for case in itertools.product(*choices):
+        yield [*(one.mark for value in case for one in getattr(value, "marks", ())), *marks]
 
 
 def isolating_arguments() -> list[str]:

@@ -1,1 +1,1 @@
-"""How a farm is started, hurt and observed."""
+"""How a system is started, hurt and observed."""

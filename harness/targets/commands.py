@@ -1,19 +1,20 @@
 """The commands of a target file. Each may use {python}, beside its own placeholders."""
 
+import re
 import shutil
 import string
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rpcstack import commands
 
 
-def fill(command: Sequence[str], **values: object) -> list[str]:
+def fill(command: Sequence[str], /, **values: object) -> list[str]:
     return commands.fill(command, **values, python=sys.executable)
 
 
-def fill_only(command: Sequence[str], **values: object) -> list[str]:
+def fill_only(command: Sequence[str], /, **values: object) -> list[str]:
     """Leave its other placeholders, and its doubled braces, for another program to fill."""
     values["python"] = sys.executable
 
@@ -40,3 +41,12 @@ def vet_program(where: str, program: str, folder: Path, search_path: str | None 
     if not shutil.which(folder / program if "/" in program else program, path=search_path):
         hint = "; give each argument as a string of its own" if " " in program else ""
         raise ValueError(f"{where} runs {program!r}, which is missing or not executable{hint}")
+
+
+def fill_known(text: str, values: Mapping[str, object]) -> str:
+    """For text whose other braces are its own, as in a config file. Doubled ones stay too."""
+
+    def value_of(found: re.Match[str]) -> str:
+        return str(values.get(found[1], found[0]))
+
+    return re.sub(r"\{\{[\w-]+\}\}|\{([\w-]+)\}", value_of, text)

@@ -1,15 +1,26 @@
 """The devices of one scenario."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from harness.errors import Unsupported
 from harness.history.events import Ailment, DeviceAdded, ResourceCount, SessionOpened
-from harness.history.flags import Flags
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from harness.targets.interface import DeviceMachine
+from harness.targets.machines import DeviceMachine, Machine
 from rpcstack.protocol.address import Address
+
+
+class DeviceKind(NamedTuple):
+    """How a device is run, in the fields of the event DeviceAdded."""
+
+    policy: str = "unknown"
+    isolated: bool | None = None
+    flags: Any = None
+    longest_limit_s: float | None = None
+    notices_leaving: bool = False
+    is_cleared_from_afar: bool = False
 
 
 @dataclass(eq=False)
@@ -21,12 +32,12 @@ class Device:
     address: Address  # Where it was last known to listen.
     boot_s: float
     _machine: DeviceMachine | None
-    flags: Flags = Flags()
+    kind: DeviceKind = DeviceKind()
     sessions: list[SessionOpened] = field(default_factory=list, repr=False)
     reboots: int = 0
     served_at: float = -1  # When the last session that gave a result began.
     running_job: int | None = None
-    at_rest: ResourceCount | None = None  # What it held when it first registered.
+    at_rest: ResourceCount | None = None  # What it held when it first served.
     ailments: list[tuple[Ailment, Callable[[Kernel], Kernel]]] = field(default_factory=list)
 
     @property
@@ -34,6 +45,10 @@ class Device:
         if self._machine is None:
             raise Unsupported("the harness did not start this farm, so it can only send it kernels")
         return self._machine
+
+    @property
+    def programs(self) -> Sequence[Machine]:
+        return self._machine.programs if self._machine else ()
 
     @property
     def counters(self) -> list[int | None]:
@@ -79,18 +94,15 @@ class Fleet:
     def under(self, key: str) -> list[Device]:
         return [device for device in self.devices if device.key == key]
 
-    def add(self, device: Device, policy: str, isolated: bool | None) -> None:
+    def add(self, device: Device) -> None:
         self.devices.append(device)
-        now = self._recorder.now()
-        self._recorder.add(
-            DeviceAdded(now, device.name, device.key, policy, isolated, device.flags)
-        )
+        self._recorder.add(DeviceAdded(self._recorder.now(), device.name, device.key, *device.kind))
 
     def at(self, address: Address, key: str) -> Device | None:
         """Of a farm that we did not start, one device is tried. It is met when it is granted."""
         if self._meets_strangers:
             if not self.devices:
-                self.add(Device(str(address), key, address, 0, None), "unknown", None)
+                self.add(Device(str(address), key, address, 0, None))
             device: Device | None = self.devices[0]
         else:
             device = next((device for device in self.devices if device.is_at(address)), None)

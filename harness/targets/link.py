@@ -1,4 +1,4 @@
-"""The state of the network between a device and its tracker, or its clients.
+"""The state of the network between a device and one other machine.
 
 Faults set it. The simulated network and the relay for real connections both obey it.
 """
@@ -20,7 +20,7 @@ Direction = Literal["from device", "to device"]
 BOTH: tuple[Direction, ...] = ("from device", "to device")
 _PIECE_GAP_S = 0.005  # Long enough for a peer to read each piece apart.
 _MAGIC_BYTES = 4
-# A server that is refused tries again at once, so no stall of the tracker may join these pieces.
+# A server that is refused tries again at once, so no stall of its peer may join these pieces.
 _MAGIC_GAP_S = 0.3
 
 

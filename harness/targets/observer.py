@@ -1,5 +1,7 @@
 """Turning what machines do and say into entries for the ledger."""
 
+from collections import Counter
+
 from harness.history.events import (
     Logged,
     ProcessChanged,
@@ -8,8 +10,9 @@ from harness.history.events import (
     Usage,
 )
 from harness.history.recorder import Recorder
-from rpcstack.events import AnyEvent, DeviceOut, ServerEnded, ServerReady, ServerStarted
 from rpcstack.protocol.endings import Exit
+
+_MOST_LINES, _LINE_CHARACTERS = 20_000, 2_000
 
 
 class Observer:
@@ -19,23 +22,20 @@ class Observer:
         self._recorder = recorder
         self.living: dict[tuple[str, int], ProcessChanged] = {}  # By machine and pid.
         self._top_pids: dict[str, int] = {}
+        self._lines: Counter[str] = Counter()
         self._last_words: dict[str, str] = {}
         self._exits: dict[str, Exit] = {}
 
-    def log(self, source: str, entry: AnyEvent | str) -> None:
-        self._recorder.add(Logged(self._recorder.now(), source, entry))
-        match entry:
-            case str() if any(map(str.isalpha, entry)):  # Not a bracket round a traceback.
-                self._last_words[source] = entry
-            case DeviceOut(reason):
-                self._last_words[source] = reason
-            case ServerStarted(pid):
-                self.is_serving(source)
-                self._begin(source, "server", pid)
-            case ServerReady(pid):
-                self._change(source, "server", pid, "running")
-            case ServerEnded(pid, status, killed, reason) if (source, pid) in self.living:
-                self._end(self.living[source, pid], status, killed, reason)
+    def hear(self, machine: str, line: bytes) -> None:
+        """A line that the machine has printed."""
+        self._lines[machine] += 1
+        if self._lines[machine] <= _MOST_LINES:
+            self.log(machine, line.decode(errors="replace")[:_LINE_CHARACTERS])
+
+    def log(self, source: str, text: str) -> None:
+        self._recorder.add(Logged(self._recorder.now(), source, text))
+        if any(map(str.isalpha, text)):  # Not a bracket round a traceback.
+            self._last_words[source] = text
 
     def started(self, machine: str, role: str, pid: int) -> None:
         """A machine's top process has been started."""

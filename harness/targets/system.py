@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from harness.history.description import ANY_SYSTEMS_QUESTION
+from harness.history.description import QUESTION
 from harness.history.remarks import Race, Remark
 
 
@@ -18,5 +18,5 @@ class System(Struct, frozen=True, kw_only=True):
     has_own_network: bool = False  # A namespace with only loopback, which its caller shares.
     limits: dict[str, float] = {}  # Where a target file states none.
     race: Race | None = None
-    question: str = ANY_SYSTEMS_QUESTION
+    question: str = QUESTION
     remarks: tuple[Remark, ...] = ()

@@ -8,11 +8,11 @@ import pytest
 from tests.boards.board import WAYS, Board
 from tests.daemons import until
 from tests.gateways import STOCK_SERVER
-from tests.harness.drivers.runs import only_line, run, troubles
+from tests.harness.runs import only_line, run, troubles
 
 pytestmark = pytest.mark.boards
 
-SCENARIOS = "(test_kernel[ and (ignores or raises) and kill-worker) or reboot_in_mid_trial"
+SCENARIOS = "(test_a_job[ and (ignores or raises)) or reboot_in_mid_trial"
 
 
 def write_target(folder, board, server, **more):

@@ -7,12 +7,13 @@ import pytest
 import trio
 
 from harness.explore.plan import Plan
-from harness.records import read_night
+from harness.lookup import find_target
 from harness.report import write_reports
 from harness.results import Run
 from harness.results.expectations import Expectations
-from harness.results.night import QueueAccount
-from harness.runner.lookup import find_target
+from harness.tvm.night import read_night
+from harness.tvm.night.account import QueueAccount
+from harness.tvm.simulation.target import Simulation
 from rpcstack.gateway.devices import read_devices
 from rpcstack.host.linux.boards.reboot_file import RebootFile
 from rpcstack.tuner import Journal, Trial
@@ -29,7 +30,7 @@ def test_results_and_expectations(tmp_path):
 
 
 def test_a_replay_file():
-    plan = Plan.read(ONE / "replay.json")
+    plan = Plan.read(ONE / "replay.json", Simulation.faults)
     assert (plan.policy, len(plan.workload), len(plan.strikes)) == ("finish", 17, 24)
 
 

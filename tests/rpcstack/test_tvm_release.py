@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.daemons import command
-from tests.harness.drivers.runs import only_line
+from tests.harness.runs import only_line
 
 
 def install(folder, files, **versions):

@@ -1,7 +1,7 @@
-"""Knowing when a device can be given a job, where no tracker says so.
+"""Knowing when a device can be given a job.
 
 After a start or a failure it gets probes, good jobs that no check judges, until one returns. So a
-system has `recover_s` to mend itself, as a server has to register again.
+system has `recover_s` to mend itself.
 """
 
 import math
@@ -11,18 +11,18 @@ from contextlib import closing, nullcontext, suppress
 
 import trio
 
+from harness.drivers.blocking.layout import Caller
 from harness.drivers.blocking.session import CallerSession, connect
 from harness.drivers.call import KernelCall, Measurement
 from harness.drivers.errors import JobError
 from harness.errors import WrongUse
 from harness.history.description import Description
-from harness.history.events import TUNER, ResourceCount
+from harness.history.events import ResourceCount
 from harness.kernels import BEAT_S
 from harness.kernels.library import good, slow
 from harness.kernels.process_table import sight_here
 from harness.targets.fleet import Device
 from harness.targets.observer import Observer
-from harness.targets.process.trackerless import Caller
 from rpcstack.tasks import background, together
 
 _MOST_WARM_UPS = 16  # What still grows after these is a leak.
@@ -142,7 +142,7 @@ class DeviceAccess:
             outcome = error.failure.outcome
             is_broken = outcome == "error" and not self._has_served
             if is_broken or (self._is_waiting_useless and outcome != "timeout"):
-                raise WrongUse(f"{self._target.name} cannot run a good kernel: {error}") from None
+                raise WrongUse(f"{self._target.name} cannot run a good job: {error}") from None
             self._complain(f"a good job failed: {error}")
             return False
         self._has_served, self._proved_pids = True, self._top_pids()
@@ -194,6 +194,10 @@ class DeviceAccess:
         return self._device.machine.top_pid, self._caller.machine.top_pid
 
     def _complain(self, complaint: str) -> None:
+        for program in self._device.programs:
+            if ending := self._observer.ending(program.name):
+                complaint = f"{program.name} {ending}"
         if complaint != self.complaint:
             self.complaint = complaint
-            self._observer.log(TUNER, f"{self._device.name} is not ready: {complaint}")
+            lane = self._target.words.batches
+            self._observer.log(lane, f"{self._device.name} is not ready: {complaint}")

@@ -2,38 +2,42 @@
 
 import itertools
 import math
+from functools import partial
 
 import trio
 
-from harness.drivers.async_driver import AsyncDriver, Diagnosis, Session
+from harness.drivers.async_driver import AsyncDriver, Diagnosis, Grant, Session, Stage
 from harness.drivers.blocking.access import DeviceAccess
-from harness.drivers.capabilities import Grant
+from harness.drivers.blocking.layout import Caller, Recipe, lay_out
 from harness.errors import Unsupported
-from harness.history.description import Description
-from harness.targets.fleet import Device, Fleet
-from harness.targets.observer import Observer
-from harness.targets.process.trackerless import TrackerlessTestbed
+from harness.targets.fleet import Device, DeviceKind
+from harness.targets.machines import DeviceMachine, Profile
+from harness.targets.process.testbed import ProcessTestbed
 
 
 class BlockingAdapter(AsyncDriver):
     """Sends jobs to each device's caller in turn."""
 
-    def __init__(
-        self, target: Description, testbed: TrackerlessTestbed, fleet: Fleet, observer: Observer
-    ) -> None:
-        self._target = target
-        self._testbed = testbed
-        self._fleet = fleet
-        self._observer = observer
+    def __init__(self, stage: Stage, testbed: ProcessTestbed, recipe: Recipe) -> None:
+        super().__init__(stage, testbed)
+        self._keep = testbed.keep
+        self._lay_out = partial(lay_out, testbed, recipe)
+        self._callers: dict[str, Caller] = {}  # By device.
         self._access: dict[Device, DeviceAccess] = {}
         # Negative, so that no probe shares a beat file with a job.
         self._probe_paths = map(testbed.beat_path, itertools.count(-1, -1))
+
+    async def add_machine(self, name: str, profile: Profile, kind: DeviceKind) -> DeviceMachine:
+        self._callers[name] = await self._keep(self._lay_out(name))
+        return self._callers[name].device
 
     def limit_as_sent(self, limit_s: float) -> float:
         if limit_s == math.inf:
             self._target.require("sessions")
         if self._target.has_one_limit and limit_s != self._target.limits.session_s:
-            raise Unsupported(f"{self._target.name} has one limit for all jobs")
+            raise Unsupported(
+                f"{self._target.name} has one limit for all jobs; use farm.long_limit_s"
+            )
         return limit_s
 
     async def is_serving(self, device: Device) -> bool:
@@ -54,15 +58,16 @@ class BlockingAdapter(AsyncDriver):
     ) -> Session:
         assert limit_s is not None
         while True:
-            for one in sorted(map(self._of, self._fleet.under(key)), key=lambda one: one.asked_at):
+            devices = self._stage.fleet.under(key)
+            for one in sorted(map(self._of, devices), key=lambda one: one.asked_at):
                 if session := await one.take(limit_s):
                     return session
             await trio.sleep(self._target.limits.slack_s / 5)
 
     def _of(self, device: Device) -> DeviceAccess:
         if device not in self._access:
-            caller, next_path = self._testbed.callers[device.name], self._probe_paths.__next__
+            caller, next_path = self._callers[device.name], self._probe_paths.__next__
             self._access[device] = DeviceAccess(
-                self._target, device, caller, next_path, self._observer
+                self._target, device, caller, next_path, self.testbed.observer
             )
         return self._access[device]

@@ -90,7 +90,7 @@ def _main(choice: str, host: str, port: str, path: str) -> None:
 
 
 def command(choice: DriverChoice) -> tuple[str, ...]:
-    """That starts this module, for a TrackerlessTarget."""
+    """That starts this module."""
     text = literal(choice.to_text())
     return "{python}", "-P", "-u", "-m", __name__, text, "{host}", "{port}", "{socket}"
 

@@ -8,24 +8,17 @@ import os
 import pkgutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
 
 from harness.drivers.driver import Driver
+from harness.targets.commands import fill_known
 from harness.targets.system import System
 from rpcstack.shapes import convert
 
-BUILT_IN = {
-    "command": "harness.drivers.command:CommandDriver",
-    "process-pool": "harness.drivers.systems.process_pool:ProcessPoolDriver",
-    # Each of these needs the extra of its name.
-    "grpc": "harness.drivers.systems.grpc:GrpcDriver",
-    "gunicorn": "harness.drivers.systems.gunicorn:GunicornDriver",
-    "celery": "harness.drivers.systems.celery:CeleryDriver",
-    "ray": "harness.drivers.systems.ray:RayDriver",
-}
 _IMPORT_S = 120
 
 
@@ -34,6 +27,12 @@ class DriverChoice(NamedTuple):
 
     name: str
     settings: dict[str, Any]
+    built_in: str | None  # Its module:Class, if it is ours. It may need the extra of its name.
+
+    def knowing(self, addresses: Mapping[str, object]) -> "DriverChoice":
+        """With the addresses of its target's programs filled into its settings."""
+        text = fill_known(json.dumps(msgspec.to_builtins(self.settings)), addresses)
+        return self._replace(settings=json.loads(text))
 
     def to_text(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -44,9 +43,6 @@ class DriverChoice(NamedTuple):
 
     def describe(self, folder: Path, environment: dict[str, str]) -> System:
         """Load it in another process, and return what it says, or raise ValueError."""
-        if self.name not in BUILT_IN and ":" not in self.name:
-            known = ", ".join(("tvm", *BUILT_IN))
-            raise ValueError(f"there is no driver {self.name!r}; use {known} or module:Class")
         try:
             ran = subprocess.run(
                 [sys.executable, "-P", "-m", __name__, self.to_text()],
@@ -84,14 +80,14 @@ class DriverChoice(NamedTuple):
             raise ValueError(f"in [job]: {error}") from None
 
     def _import(self) -> type[Driver]:
-        if self.name not in BUILT_IN:
+        if not self.built_in:
             # A worker that is spawned inherits the path, and must still find our package.
             hides_us = Path("harness").exists() or Path("harness.py").exists()
             sys.path.insert(len(sys.path) if hides_us else 0, os.getcwd())
         try:
-            found = pkgutil.resolve_name(BUILT_IN.get(self.name, self.name))
+            found = pkgutil.resolve_name(self.built_in or self.name)
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and self.name in BUILT_IN:
+            if isinstance(error, ModuleNotFoundError) and self.built_in:
                 raise ValueError(
                     f"it needs the module {error.name}; install this package's {self.name} extra: "
                     f"pip install '.[{self.name}]'"

@@ -13,7 +13,7 @@ const BARS = {
   exit: { name: "job exited", height: 0.6, hatch: "M0 3h6", isLabelled: true },
   crash: { name: "job crashed", height: 0.6, hatch: "M0 3h6M3 0v6", isLabelled: true },
   lost: { name: "job lost", height: 0.6, hatch: "M0 0L6 6", isLabelled: true },
-  abandoned: { name: "client left", height: 0.6, hatch: "M0 0L6 6M0 6L6 0", isLabelled: true },
+  abandoned: { name: "caller left", height: 0.6, hatch: "M0 0L6 6M0 6L6 0", isLabelled: true },
   survivor: { name: "job still alive", height: 0.14, offset: 0.34, isLabelled: true },
 };
 // Each shape is a path from the mark's middle.
@@ -27,7 +27,7 @@ const MARKS = {
 const STEPS_S = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 604800];
 const [LETTER_PIXELS, LABEL_PIXELS, PANEL_PIXELS, MOST_LABELS, FEW_LANES] = [6.9, 16, 40, 14, 12];
 
-// Text goes in as text, never as markup: it comes from devices.
+// Text goes in as text, never as markup: it comes from the system under test.
 function shape(parent, tag, attributes, text) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.targets.commands import fill
-from harness.targets.file import ServerTable, TargetFile
+from harness.targets.commands import fill, fill_known
+from harness.targets.file import ProgramTable, ServerTable, TargetFile
 from harness.targets.process.tree import Launch
+from harness.userfiles import read_text
 from rpcstack.commands import Command
 from rpcstack.protocol.address import Address
 
@@ -31,6 +32,10 @@ class DevicePlan(NamedTuple):
         return Address(self.host, self.ports.start)
 
 
+def listening_at(host: str, ports: range) -> dict[str, object]:
+    return {"host": host, "port": ports.start, "port_end": ports.stop}
+
+
 @dataclass(frozen=True)
 class TargetCommands:
     """Fills in a target file's commands, and gives them its folder and environment."""
@@ -41,7 +46,7 @@ class TargetCommands:
     variables: dict[str, str] = field(default_factory=dict)  # With placeholders.
     wrapper: tuple[str, ...] = ()  # Goes before each command.
 
-    def launch(self, command: Command, **values: object) -> Launch:
+    def launch(self, command: Command, /, **values: object) -> Launch:
         env = dict(self.inherited or os.environ) | self.file.environment
         env |= zip(self.variables, fill(tuple(self.variables.values()), **values), strict=True)
         # The server must find a policy class wherever the scenario did.
@@ -49,11 +54,32 @@ class TargetCommands:
             env["PYTHONPATH"] = os.pathsep.join(sys.path)
         return Launch([*self.wrapper, *fill(command, **values)], env, str(self.folder))
 
+    def configure(
+        self, program: ProgramTable, folder: Path, values: dict[str, object]
+    ) -> dict[str, object]:
+        """Fill in a copy of its config file, if it has one, and add that to the placeholders."""
+        if not program.config:
+            return values
+        text = read_text(self.folder / program.config, "config")
+        copy = folder / f"filled-{Path(program.config).name}"  # Some programs go by its suffix.
+        copy.write_text(fill_known(text, values | {"python": sys.executable}), encoding="utf-8")
+        return values | {"config": copy}
+
     def plan_device(
-        self, server: ServerTable, role: str, host: str, ports: range, **values: object
+        self,
+        server: ServerTable,
+        role: str,
+        host: str,
+        ports: range,
+        folder: Path,
+        /,
+        **values: object,
     ) -> DevicePlan:
+        """`folder` is the device's own, which outlasts a reboot."""
+        values = self.configure(server, folder, values | listening_at(host, ports))
+
         def launch(command: Command) -> Launch:
-            return self.launch(command, host=host, port=ports.start, port_end=ports.stop, **values)
+            return self.launch(command, **values)
 
         restart = launch(server.restart) if server.restart else None
         return DevicePlan(

@@ -1,72 +1,36 @@
 """A machine whose processes are real, and descend from one reaper."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
 import psutil
 import trio
 
 from harness.history.events import ResourceCount, Usage
 from harness.kernels.beats import stat_fields
 from harness.kernels.process_table import own_number
+from harness.targets.machines import Machine
 from harness.targets.observer import Observer
 from harness.targets.process.tree import Launch, ProcessTree
-from rpcstack.events import AnyEvent, DeviceOutput, Output, Stopped
 from rpcstack.folders import remove_tree
 
 T = TypeVar("T")
 
 _MAJOR_FAULTS = 9  # In /proc/PID/stat, after the name.
-_RAW_LINES, _RAW_LINE_CHARACTERS = 20_000, 2_000
 
 
-class _LogStamp(msgspec.Struct):
-    """What each JSON line of the stack's log says of its own process."""
-
-    process: int
-    collections: int
-
-
-class LogReader:
-    """Turns the lines that a machine prints into entries of the history."""
-
-    def __init__(self, name: str, observer: Observer) -> None:
-        self._name = name
-        self._observer = observer
-        self._raw_lines = 0
-
-    def __call__(self, line: bytes) -> None:
-        try:
-            event: AnyEvent = msgspec.json.decode(line, type=AnyEvent)
-            stamp = msgspec.json.decode(line, type=_LogStamp)
-        except ValueError:
-            self._take_raw(line.decode(errors="replace"))
-            return
-        if isinstance(event, Output | DeviceOutput | Stopped):
-            self._take_raw(str(event))
-        else:
-            self._observer.log(self._name, event)
-            self._observer.sampled(self._name, stamp.process, Usage(collections=stamp.collections))
-
-    def _take_raw(self, line: str) -> None:
-        self._raw_lines += 1
-        if self._raw_lines <= _RAW_LINES:
-            self._observer.log(self._name, line[:_RAW_LINE_CHARACTERS])
-
-
-class ProcessMachine:
+class ProcessMachine(Machine):
     """Boots, halts, freezes and counts the processes below one reaper."""
 
     def __init__(
         self, name: str, role: str, tree: ProcessTree, launch: Launch, observer: Observer
     ) -> None:
-        self.name = name
+        super().__init__(name)
         self.tree = tree
-        self.top_pid: int | None = None
+        self._top_pid: int | None = None
         self._role = role
         self._temporary = tree.work_dir
         self._launch = launch._replace(env=launch.env | {"TMPDIR": str(self._temporary)})
@@ -74,6 +38,18 @@ class ProcessMachine:
         self._power = trio.Lock()
         self._frozen: list[psutil.Process] = []
         self._known: dict[int, psutil.Process] = {}  # By the pid that each has logged.
+
+    @property
+    def top_pid(self) -> int | None:
+        return self._top_pid
+
+    @property
+    def _parts(self) -> Sequence["ProcessMachine"]:
+        """The machines whose processes and files count as its own."""
+        return (self,)
+
+    def _processes(self) -> list[psutil.Process]:
+        return [process for part in self._parts for process in part.tree.processes()]
 
     async def boot(self) -> None:
         async with self._power:
@@ -86,7 +62,7 @@ class ProcessMachine:
             # Stopped first, so that none of them can react to the death of another.
             count = self.freeze()
             await self.tree.kill()
-            self.top_pid, self._frozen = None, []
+            self._top_pid, self._frozen = None, []
             self._observer.halted(self.name)
             remove_tree(self._temporary)
             await self._after_halt()
@@ -115,9 +91,10 @@ class ProcessMachine:
                 self._frozen.pop().resume()
 
     def count_resources(self) -> ResourceCount:
-        processes = self.tree.processes()
+        processes = self._processes()
         descriptors = sum(self._ask_each(self._count_descriptors, processes))
-        return ResourceCount(len(processes), descriptors, _count_entries(self._temporary))
+        files = sum(_count_entries(part._temporary) for part in self._parts)
+        return ResourceCount(len(processes), descriptors, files)
 
     def listening_addresses(self) -> list[tuple[str, int]]:
         return [address for one in self.tree.processes() for address in listened_on(one)]
@@ -153,10 +130,10 @@ class ProcessMachine:
     async def _start(self) -> None:
         def on_start(pid: int) -> Callable[[int], None]:
             def on_exit(status: int) -> None:
-                self.top_pid = None
+                self._top_pid = None
                 self._observer.exited(self.name, pid, status)
 
-            self.top_pid = pid
+            self._top_pid = pid
             self._observer.started(self.name, self._role, pid)
             return on_exit
 

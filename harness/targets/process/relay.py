@@ -2,17 +2,12 @@
 
 import socket
 import struct
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 import trio
 
-from harness.targets.interface import DeviceMachine
 from harness.targets.link import BOTH, Direction, Link
-from harness.targets.observed_host import ObservedHost
-from harness.targets.observer import Observer
 from harness.targets.process.probes import answer_probes
-from rpcstack.host import Connection
 from rpcstack.host.linux import sockets
 from rpcstack.host.linux.sockets import SocketStream
 from rpcstack.protocol.address import Address
@@ -82,55 +77,15 @@ class RelayedConnection:
             await sink.send(piece)
 
 
-async def relay_to_tracker(link: Link, address: Address, tracker: Address) -> None:
-    """Stand in for the tracker, for one device."""
+async def relay(link: Link, address: Address, far: Address) -> None:
+    """Stand in at `address` for a machine that a device dials."""
 
     async def carry(device: SocketStream) -> None:
         with closing(device), suppress(OSError):
             await link.passable(*BOTH)
-            await RelayedConnection(link, device, await sockets.connect(tracker)).run()
+            await RelayedConnection(link, device, await sockets.connect(far)).run()
 
     async with together() as nursery:
         with closing(await sockets.listen(address)) as listener:
             while True:
                 nursery.start_soon(carry, await listener.accept())
-
-
-class ClientHost(ObservedHost):
-    """The clients' machine. Their connections to devices go through those devices' links."""
-
-    def __init__(
-        self,
-        observer: Observer,
-        nursery: trio.Nursery,
-        machine_at: Callable[[Address], DeviceMachine | None],
-    ) -> None:
-        super().__init__(observer)
-        self._nursery = nursery
-        self._machine_at = machine_at
-
-    async def connect(self, address: Address) -> Connection:
-        machine = self._machine_at(address)
-        if not machine:
-            return await sockets.connect(address)
-        await machine.to_clients.passable(*BOTH)
-        device = await sockets.connect(address)
-        near, far = trio.socket.socketpair()
-        self._nursery.start_soon(
-            RelayedConnection(machine.to_clients, device, SocketStream(far)).run
-        )
-        return _NearEnd(near, device)
-
-
-class _NearEnd(SocketStream):
-    """The client's end of a relayed connection, with the addresses of the real one."""
-
-    def __init__(self, sock: trio.socket.SocketType, real: Connection) -> None:
-        super().__init__(sock)
-        self.local, self.peer = real.local, real.peer
-
-    def keep_alive(self, probe_s: int, fail_s: int) -> None:
-        pass
-
-    def silent_s(self) -> float:
-        return 0

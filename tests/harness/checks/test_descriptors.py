@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.drivers.runs import run, troubles
+from tests.harness.runs import run, troubles
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +33,7 @@ command = ["{python}", "server.py", "server", "--runtime=python", "--tracker={tr
            "--key={key}", "--port={port}", "--port-end={port_end}"]
 """
 OPEN = "os.open(os.devnull, os.O_RDONLY)"
-ANY, HANGS = "a_good_kernel", "kernels_that_fail"
+ANY, HANGS = "test_a_good_job", "kernels_that_fail"
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,13 @@ import pytest
 from harness.api import Farm, History, events, kernels
 from harness.checks import STANDARD
 from harness.history.description import Description
+from harness.lookup import find_target
 from harness.runner import run_scenario
-from harness.runner.lookup import find_target
 from tests.harness.drivers import test_command, test_own_drivers
 
 FOLDER = Path(__file__).with_name("histories")
 LIVES_ON, LEAKS = {"job is dead": "violated"}, {"nothing leaks": "violated"}
-NO_SERVICE = dict.fromkeys(["registers again", "tuning continues"], "violated")
+NO_SERVICE = dict.fromkeys(["service returns", "work continues"], "violated")
 NOT_TOLD = {"client told why": "violated"}
 # A driver of test_own_drivers.py or a command, its job, and the checks that do not hold.
 CASES = {

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,16 +11,10 @@ import pytest
 
 from harness.checks.check import Finding
 from harness.report import publish
-from harness.report.coverage import CORE, measure_coverage
 from harness.results import Result, Run
 from harness.results.expectations import Expectations, update_expectations
 from tests.daemons import command, until
-from tests.harness.drivers.runs import only_line
-
-THE_CORE = " or ".join(
-    ["(test_kernel[ and kill-worker)"]
-    + [name.partition("::")[2] for names in CORE.values() for name in names]
-)
+from tests.harness.runs import only_line
 
 
 @pytest.fixture
@@ -34,22 +27,19 @@ def run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("keywords", "status", "answer", "words"),
+    ("keywords", "answer", "words"),
     [
-        (THE_CORE, 0, "Yes, in simulation", "15 of 15 faulty kernels; the watchdog experiment"),
-        (f"({THE_CORE}) and not aborts", 0, "Not shown", "Not tried: a kernel that aborts."),
-        (f"({THE_CORE}) and not (task_5 or good_job)", 0, "Not shown", "Not tried: a reboot."),
-        ("test_control_", 0, "Not shown", "Not tried: 15 faulty kernels;"),
-        ("nobody_reads", 1, "Not shown", "Not tried: 15 faulty kernels;"),
+        ("", "Yes, for what is required, in simulation", "All 11 scenarios ran"),
+        ("not (hangs and exit)", "Not shown", "of 11 scenarios ran"),
     ],
-    ids=["core", "less a kernel", "less a scenario", "controls", "all skipped"],
+    ids=["all", "some"],
 )
-def test_a_yes_needs_the_core(run, tmp_path, keywords, status, answer, words):
-    ran = run(keywords)
+def test_a_yes_needs_every_scenario(run, tmp_path, keywords, answer, words):
+    ran = run(keywords, "--require=daemons-stop")
     summary = (tmp_path / "reports/summary.md").read_text()
     merged = command("rpcharness", "report", "reports", "--report=merged", cwd=tmp_path)
 
-    assert (ran.returncode, merged.returncode) == (status, status), ran.stdout
+    assert (ran.returncode, merged.returncode) == (0, 0), ran.stdout
     for text in ran.stdout, summary, (tmp_path / "reports/index.html").read_text():
         assert answer in text
         assert words in text
@@ -57,11 +47,11 @@ def test_a_yes_needs_the_core(run, tmp_path, keywords, status, answer, words):
 
 
 def test_names_can_be_pasted_as_they_are_printed(run, tmp_path):
-    listed = run("kill-worker (daemonizes, then hangs) not sleeps", "--list").stdout.splitlines()
+    listed = run("test_a_job (daemonizes, then hangs) not sleeps", "--list").stdout.splitlines()
     (name,) = (line for line in listed if "::" in line)
 
-    assert name == "test_kernel_faults.py::test_kernel[sim-daemonizes, then hangs-kill-worker]"
-    for pasted in name, name.partition("::")[2], name.replace("sim-", ""):
+    assert name == "any_system/test_single_jobs.py::test_a_job[sim-daemonizes, then hangs]"
+    for pasted in name, name.partition("::")[2], name.partition("/")[2].replace("sim-", ""):
         assert "sim: 1 held" in run("", pasted).stdout
 
 
@@ -76,14 +66,6 @@ def test_names_can_be_pasted_as_they_are_printed(run, tmp_path):
 def test_a_target_that_is_named_wrongly(tmp_path, arguments, advice):
     (tmp_path / "mine.toml").touch()
     assert advice in only_line(command("rpcharness", "run", *arguments, cwd=tmp_path))
-
-
-def test_another_system_is_not_asked_for_a_tracker_or_a_reboot():
-    reboot = Result(CORE["a reboot"][0], "mine", False, skipped="no tuner", driver="command")
-    coverage = measure_coverage([reboot])
-
-    assert "a restart of the system" in coverage.untried
-    assert not re.search("tracker|reboot", str(coverage))
 
 
 @pytest.mark.parametrize(
@@ -188,13 +170,13 @@ def test_a_run_that_never_begins_loses_no_report(tmp_path, arguments):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_misspelt_scenario_beside_a_sound_one_is_refused(tmp_path, jobs):
-    names = "test_a_good_kernel[sim]", "test_a_god_kernel[sim]"
+    names = "test_a_good_job[sim]", "test_a_god_kernel[sim]"
     ran = command("rpcharness", "run", "--target=sim", f"--jobs={jobs}", *names, cwd=tmp_path)
     assert "no scenario matches 'test_a_god_kernel[sim]'" in only_line(ran)
 
 
 COMMENTED = """# Ours, for the lab.
-format = 1  # Do not touch.
+format = 2  # Do not touch.
 
 [violations.t]
 # Reported upstream.

@@ -6,14 +6,14 @@ import subprocess
 import psutil
 import pytest
 
-from harness import faults
+from harness.api import faults
 from harness.drivers.capture import Capture
 from harness.errors import WrongUse
 from harness.explore.menu import make_menu
+from harness.lookup import find_target
 from harness.results import Run
-from harness.runner.lookup import find_target
 from tests.daemons import command, need_namespaces, until
-from tests.harness.drivers.runs import only_line, run, troubles
+from tests.harness.runs import only_line, run, troubles
 
 KILL = '"timeout", "-s", "KILL", "{limit}", "{job}"'
 
@@ -52,7 +52,7 @@ def test_a_job_that_is_the_first_process_of_a_container(tmp_path):
     target = write(
         tmp_path, ", ".join(map(repr, ["timeout", "-s", "KILL", "{limit}", *box, "{job}"]))
     )
-    _, results = run(tmp_path, target, "test_kernel and (daemon or killed or stops)", "--jobs=3")
+    _, results = run(tmp_path, target, "test_a_job[ and (daemon or killed or stops)", "--jobs=3")
 
     assert (len(results), troubles(results)) == (5, {})
     assert results["is killed"].measures.kernel_fault.heard == "signal 9"
@@ -61,7 +61,7 @@ def test_a_job_that_is_the_first_process_of_a_container(tmp_path):
 @pytest.mark.slow
 def test_a_command_that_never_exits_does_not_block_the_next(tmp_path):
     target = write(tmp_path, '"timeout", "{limit}", "{job}"')
-    _, results = run(tmp_path, target, "test_kernel and (ignores or sleeps)", "--jobs=2")
+    _, results = run(tmp_path, target, "test_a_job[ and (ignores or sleeps)", "--jobs=2")
 
     assert len(results) == 2
     assert troubles(results) == {
@@ -83,7 +83,7 @@ def test_a_limit_that_the_caller_keeps_vanishes_with_it(tmp_path):
     )
     server = '[server]\ncommand = ["sh", "server.sh", "{home}"]\n[limits]\nrecover_s = 2'
     target = write(tmp_path, '"sh", "client.sh", "{job}", "{limit}"', server)
-    _, results = run(tmp_path, target, "its_job_hangs or (test_kernel and sleeps)", "--jobs=2")
+    _, results = run(tmp_path, target, "its_job_hangs or (test_a_job[ and sleeps)", "--jobs=2")
 
     assert results["sleeps and counts"].outcome == "held"
     assert "job is dead" in troubles(results)["a_caller_vanishes_while_its_job_hangs"]
@@ -109,7 +109,7 @@ def test_a_wrapper_may_print_what_it_likes_in_any_folder(tmp_path):
     ran, results = run(
         tmp_path,
         write(tmp_path, '"./wrap", "{limit}", "{job}"'),
-        "test_kernel and (sleeps or raises or segfaults)",
+        "test_a_job[ and (sleeps or raises or segfaults)",
         env=os.environ | {"TMPDIR": str(temporary)},
     )
 
@@ -133,7 +133,7 @@ def test_a_reply_is_found_though_something_goes_on_printing():
 
 def test_a_soak_draws_only_the_faults_that_it_can_take(tmp_path):
     target = find_target(str(tmp_path / write(tmp_path)))
-    assert {type(fault) for fault in make_menu(target.description).built_in} == {
+    assert {type(fault) for fault in make_menu(target).built_in} == {
         faults.Reboot,
         faults.Freeze,
         faults.KillJob,

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.harness.drivers import test_command, test_own_drivers
-from tests.harness.drivers.runs import run, troubles
+from tests.harness.runs import run, troubles
 
 HANG, CRASH = "sleeps and counts", "segfaults"
-NO_SERVICE = ["registers again", "tuning continues"]
+NO_SERVICE = ["service returns", "work continues"]
 BRIEF = "[limits]\nsession_s = 1\ngrace_s = 1\nrecover_s = 4"
 KINDS = {
     "TVM's protocol": (lambda folder: "rpcstack", {}),
@@ -28,7 +28,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_hang_and_a_crash(tmp_path, kind):
     write, expected = KINDS[kind]
-    keywords = "test_kernel[ and kill-worker and (sleeps or segfaults)"
+    keywords = "test_a_job[ and (sleeps or segfaults)"
     ran, results = run(tmp_path, write(tmp_path), keywords, "--jobs=2")
 
     assert (set(results), troubles(results)) == ({HANG, CRASH}, expected), ran.stdout

@@ -11,10 +11,10 @@ import pytest
 
 from harness.api import JobFailed, JobLost, TimedOut, WorkerEnded
 from harness.errors import WrongUse
+from harness.lookup import find_target
 from harness.results import Run
-from harness.runner.lookup import find_target
 from tests.daemons import command, is_alive, until
-from tests.harness.drivers.runs import only_line, run, troubles
+from tests.harness.runs import only_line, run, troubles
 
 DRIVERS = """
 import itertools, multiprocessing, os, signal, sys, threading, time
@@ -278,28 +278,28 @@ async def test_crash(farm):
     )
 
     assert reboot.outcome == "held", ran.stdout
-    assert [one.check for one in crash.violations] == ["registers again", "tuning continues"]
+    assert [one.check for one in crash.violations] == ["service returns", "work continues"]
     assert "Connection refused" in crash.violations[0].summary
     assert {"server", "caller"} == {account.role for account in reboot.ledger.accounts}
 
 
 @pytest.mark.slow
 def test_a_drivers_word_is_no_proof_of_death(tmp_path):
-    _, results = run(tmp_path, write(tmp_path, "mine:OnAThread"), "test_kernel and sleeps")
+    _, results = run(tmp_path, write(tmp_path, "mine:OnAThread"), "test_a_job[ and sleeps")
     assert troubles(results) == {"sleeps and counts": ["job is dead"]}
 
 
 @pytest.mark.parametrize("driver", ["mine:RunsItAgain", "mine:RunsItAgainLater"])
 @pytest.mark.slow
 def test_a_job_that_is_killed_and_run_again_is_not_dead(tmp_path, driver):
-    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
+    _, results = run(tmp_path, write(tmp_path, driver), "test_a_job[ and sleeps")
     assert troubles(results) == {"sleeps and counts": ["job is dead"]}
 
 
 @pytest.mark.parametrize("driver", ["mine:Alarm", "mine:Replaces"])
 @pytest.mark.slow
 def test_a_hang_may_be_ended_by_an_exception_or_by_a_new_worker(tmp_path, driver):
-    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
+    _, results = run(tmp_path, write(tmp_path, driver), "test_a_job[ and sleeps")
     assert results["sleeps and counts"].outcome == "held"
 
 
@@ -319,7 +319,7 @@ def test_a_kill_within_the_grace_may_overlap_the_next_job(tmp_path):
 )
 @pytest.mark.slow
 def test_workers_that_start_on_first_use_are_no_leak(tmp_path, driver, found):
-    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and raises")
+    _, results = run(tmp_path, write(tmp_path, driver), "test_a_job[ and raises")
     assert [finding.check for finding in results["raises an error"].violations] == found
 
 
@@ -329,7 +329,7 @@ def test_workers_that_start_on_first_use_are_no_leak(tmp_path, driver, found):
     [("mine:OnDemand", "job is dead"), ("mine:AbandonsItsPool", "nothing leaks")],
 )
 def test_a_new_worker_is_no_leak_while_another_is_busy(tmp_path, driver, found):
-    _, results = run(tmp_path, write(tmp_path, driver), "test_kernel and sleeps")
+    _, results = run(tmp_path, write(tmp_path, driver), "test_a_job[ and sleeps")
     assert troubles(results) == {"sleeps and counts": [found]}
 
 
@@ -349,8 +349,8 @@ def test_a_kernel_daemonizes_where_children_are_reaped_for_it(tmp_path):
 
 
 def test_a_good_job_must_not_finish_twice(tmp_path):
-    _, results = run(tmp_path, write(tmp_path, "mine:Twice"), "a_good_kernel")
-    assert troubles(results) == {"a_good_kernel": ["once, in order"]}
+    _, results = run(tmp_path, write(tmp_path, "mine:Twice"), "test_a_good_job")
+    assert troubles(results) == {"a_good_job": ["once, in order"]}
 
 
 def test_what_a_driver_raises_can_cross_a_pipe():
@@ -361,19 +361,19 @@ def test_what_a_driver_raises_can_cross_a_pipe():
 
 @pytest.mark.slow
 def test_a_job_that_was_never_run_proves_nothing(tmp_path):
-    _, results = run(tmp_path, write(tmp_path, "mine:Cheat"), "test_kernel and sleeps")
+    _, results = run(tmp_path, write(tmp_path, "mine:Cheat"), "test_a_job[ and sleeps")
     assert troubles(results) == {"sleeps and counts": ["doubt"]}
 
 
 @pytest.mark.slow
 def test_a_kernel_that_ends_the_caller_ends_the_service(tmp_path):
     target = write(tmp_path, "mine:OnAThread", "[limits]\nrecover_s = 2")
-    _, results = run(tmp_path, target, "test_kernel and segfaults")
+    _, results = run(tmp_path, target, "test_a_job[ and segfaults")
     assert "its caller was killed by" in results["segfaults"].violations[1].summary
 
 
 def test_an_error_that_the_driver_lets_through_convicts_nobody(tmp_path):
-    ran, results = run(tmp_path, write(tmp_path, "mine:Forgetful"), "test_kernel and sleeps")
+    ran, results = run(tmp_path, write(tmp_path, "mine:Forgetful"), "test_a_job[ and sleeps")
     assert troubles(results) == {"sleeps and counts": ["doubt"]}
     assert "raised KeyError('oops') at mine.py:" in ran.stdout
 
@@ -410,8 +410,8 @@ def test_a_driver_that_cannot_work_gets_one_message(tmp_path, driver, rest, caus
         ("mine:Picky", "", "missing required field `size`"),
         ("mine:Picky", '[job]\nsize = "big"', "Expected `int`, got `str` - at `size`"),
         ("mine:Mute", 'kernels = "native"', 'only the tvm driver takes kernels = "native"'),
-        ("tvm", "", "it needs a [server]"),
-        ("tvm", "[job]\nsize = 1", "the tvm driver takes no [job]"),
+        ("tvm", "", "it has no [server]"),
+        ("tvm", "[job]\nsize = 1", "it has a [job], but its driver is tvm"),
     ],
 )
 def test_a_mistake_in_the_file_names_its_cause(tmp_path, driver, rest, cause):

@@ -10,9 +10,10 @@ from harness.controls import FINISH_WITHOUT_KILL
 from harness.errors import WrongUse
 from harness.explore.fleets import make_fleet
 from harness.explore.plan import FORMAT, Plan, PlannedFault
-from harness.faults import Freeze, Reboot
+from harness.faults.device import Freeze, Reboot
 from harness.kernels.library import good, hang
 from harness.results import Run
+from harness.tvm.simulation.target import Simulation
 from tests.daemons import command, is_alive, until
 
 
@@ -26,7 +27,10 @@ def test_fleets_are_seeded_and_varied():
 def test_finish_without_its_kill_is_found_shrunk_and_replayed(tmp_path):
     ran = command("rpcharness", "explore", "--policy", FINISH_WITHOUT_KILL, cwd=tmp_path)
     (path,) = (tmp_path / "reports").glob("replay-*.json")
-    plan, (found,) = Plan.read(path), Run.read(tmp_path / "reports/results.json").results
+    plan, (found,) = (
+        Plan.read(path, Simulation.faults),
+        Run.read(tmp_path / "reports/results.json").results,
+    )
 
     assert ran.returncode == 1
     assert (len(plan.fleet), plan.workload, plan.strikes) == (1, [hang], [])
@@ -119,4 +123,4 @@ DAMAGE = {
 def test_a_damaged_file_names_the_cause(path, cause):
     path.write_text(DAMAGE[cause](path.read_text()))
     with pytest.raises(WrongUse, match=f"replay file .*plan.json: .*{cause}"):
-        Plan.read(path)
+        Plan.read(path, Simulation.faults)

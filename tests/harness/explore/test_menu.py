@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from harness import faults
+from harness.api import faults
 from harness.errors import WrongUse
 from harness.explore.menu import make_menu
 from harness.explore.plan import FORMAT, Plan, PlannedFault
-from harness.simulation.target import Simulation
-from harness.targets.interface import Profile
+from harness.targets.machines import Profile
+from harness.tvm.simulation.target import Simulation
 from tests.daemons import command
 
 MINE = """
@@ -40,15 +40,16 @@ def test_a_new_file_among_the_faults_is_all_that_it_takes(pytestconfig, tmp_path
     (tmp_path / "look.py").write_text(
         """
 from pathlib import Path
-from harness.api import Profile, faults
+from harness.api import Profile
+from harness.faults.unplug import Unplug
 from harness.explore.menu import make_menu
 from harness.explore.plan import Plan, PlannedFault
-from harness.simulation.target import Simulation
+from harness.tvm.simulation.target import Simulation
 
-assert faults.Unplug() in make_menu(Simulation().description).built_in
-plan = Plan(1, 0, "exit", [Profile()], [], [PlannedFault(0, "at once", 0, faults.Unplug(), 1)])
+assert Unplug() in make_menu(Simulation()).built_in
+plan = Plan(1, 0, "exit", [Profile()], [], [PlannedFault(0, "at once", 0, Unplug(), 1)])
 plan.write(Path("plan.json"))
-assert Plan.read(Path("plan.json")) == plan
+assert Plan.read(Path("plan.json"), Simulation.faults) == plan
 """
     )
     ran = command("look", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
@@ -56,12 +57,13 @@ assert Plan.read(Path("plan.json")) == plan
 
 
 def test_every_example_can_be_replayed(tmp_path):
-    examples = [one for fault in faults.BUILT_IN.values() for one in fault.examples()]
+    examples = [one for fault in Simulation.faults for one in fault.examples()]
+    assert all(getattr(faults, one.__name__) is one for one in Simulation.faults)
     examples += faults.Crowd("key"), faults.ResetsOnExit(0.5), faults.OutOfMemory()
     planned = [PlannedFault(0, "at once", 0, example, 1) for example in examples]
     (plan := Plan(FORMAT, 0, "exit", [Profile()], [], planned)).write(tmp_path / "plan.json")
 
-    assert Plan.read(tmp_path / "plan.json") == plan
+    assert Plan.read(tmp_path / "plan.json", Simulation.faults) == plan
     assert "own_faults" not in (tmp_path / "plan.json").read_text()
 
 
@@ -125,4 +127,4 @@ class Reboot(Vague):
 )
 def test_a_fault_that_cannot_be_drawn_says_why(name, cause):
     with pytest.raises(WrongUse, match=cause):
-        make_menu(Simulation().description, [name])
+        make_menu(Simulation(), [name])

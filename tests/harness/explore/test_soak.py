@@ -9,7 +9,7 @@ from harness.explore.soak import descriptors_stay_level
 from harness.history import History
 from harness.history.events import ProcessSampled, Usage
 from harness.results import Run
-from harness.simulation.target import Simulation
+from harness.tvm.simulation.target import Simulation
 from tests.daemons import command, until
 
 

@@ -3,7 +3,7 @@ import pytest
 from harness.history import History
 from harness.history.events import ProcessChanged, ProcessSampled, Usage
 from harness.history.ledger import draw_up
-from harness.simulation.target import Simulation
+from harness.tvm.simulation.target import Simulation
 
 
 def ledger(*steps):

@@ -7,7 +7,7 @@ import pytest
 
 from harness.results import Run
 from tests.daemons import command
-from tests.harness.drivers.runs import need, run
+from tests.harness.runs import need, run
 
 OWN_FIXTURES = """
 import pytest
@@ -110,7 +110,7 @@ class Spawns(Driver):
     def run(self, job, limit_s):
         return self.pool.apply(job)
 """
-A_GOOD_JOB = "test_a_good_kernel"
+A_GOOD_JOB = "test_a_good_job"
 
 
 @pytest.mark.parametrize(

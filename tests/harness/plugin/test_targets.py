@@ -70,7 +70,7 @@ MISTAKES = {
     "write the marker of test_it": "rpc_target(['sim'])",
     "did you mean rpc_target?": "rpc_targets('sim')",
     "put rpc_target on the test": "parametrize('n', [pytest.param(1, marks=ON_THE_GATEWAY)])",
-    "cannot run a good kernel": "rpc_target('broken.toml')",
+    "cannot run a good job": "rpc_target('broken.toml')",
     "two targets are named sim": "rpc_target('sim', 'sim.toml')",
 }
 

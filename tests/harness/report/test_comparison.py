@@ -10,8 +10,9 @@ from harness.report.render import render_markdown, render_page
 from harness.results import Result, Run
 from harness.results.answers import Answer
 from harness.results.expectations import Expectations, update_expectations
+from harness.results.result import Catalogue, Promise
 
-DIES = Answer("a job spins", "dies", 0.31, "timeout (LATE)", True)
+DIES = Answer("a job spins", "dies", 0.31, "timeout", True, code="LATE")
 LIVES = Answer("a job spins", "lives on", None, "nothing", False)
 VIOLATED = Finding("job is dead", "violated", "alive", advice="Kill it.")
 
@@ -25,7 +26,7 @@ def run_of(*cells, finding=VIOLATED):
             findings=[finding],
             answer=answer,
             question="Safe?",
-            catalogue_size=1,
+            catalogue=Catalogue(1, (Promise("work-stops", "It stops.", 1),)),
         )
         for target, answer in cells
     ]
@@ -41,7 +42,7 @@ def test_systems_go_across_and_like_faults_share_a_row():
     later = structs.replace(DIES, fault="a job stops itself", late_s=1.01)
     early = structs.replace(DIES, fault="its caller <b>leaves", late_s=-1.0)
     run = run_of(
-        *(("a", one) for one in (early, later, DIES)),
+        *(("a", one) for one in (DIES, later, early)),
         *(("b", structs.replace(LIVES, fault=one.fault)) for one in (DIES, later)),
     )
 
@@ -97,7 +98,7 @@ def test_a_link_in_a_results_file_can_only_lead_to_a_page(tmp_path):
 
 
 def test_what_is_left_to_chance_may_hold_or_not_and_is_never_written_as_certain(tmp_path):
-    text = 'format = 1\n[sometimes.a]\n"a job spins" = ["job is dead"]\n'
+    text = 'format = 2\n[sometimes.a]\n"a job spins" = ["job is dead"]\n'
     (path := tmp_path / "known.toml").write_text(text)
     findings = VIOLATED, Finding("job is dead", "held", ""), Finding("other", "violated", "")
     results = [run_of(("a", DIES), finding=finding).results[0] for finding in findings]

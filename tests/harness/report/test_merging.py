@@ -21,7 +21,6 @@ from harness.report.terminal import tally
 from harness.report.verdicts import judge_targets
 from harness.results import Result, Run
 from harness.results.measures import Measures
-from harness.runner.catalogue import count_scenarios
 from tests.daemons import command
 
 
@@ -97,7 +96,7 @@ def test_a_failure_never_improves_a_figure(scenarios):
 def test_the_command_runs_that_one_scenario_again_from_any_folder(tmp_path, pytestconfig):
     (tmp_path / "here").mkdir()
     (tmp_path / "elsewhere").mkdir()
-    target = pytestconfig.rootpath / "harness/targets/builtin/rpcstack.toml"
+    target = pytestconfig.rootpath / "harness/tvm/targets/rpcstack.toml"
     (tmp_path / "here/my target.toml").write_text(target.read_text())
     chosen = "--target=my target.toml", "-k", "test_kernel[ and raises and finish"
     without_venv = os.environ | {"PATH": os.defpath}
@@ -110,9 +109,3 @@ def test_the_command_runs_that_one_scenario_again_from_any_folder(tmp_path, pyte
     (again,) = Run.read(tmp_path / "elsewhere/reports-again/results.json").results
     assert (again.scenario, again.target, again.outcome) == (first.scenario, "my target", "held")
     assert Path(shlex.split(first.command)[0]) == Path(sys.executable)
-    assert first.catalogue_size == count_scenarios()
-
-
-def test_the_size_of_the_catalogue_is_what_pytest_collects():
-    listed = command("rpcharness", "run", "--list", "--target=rpcstack").stdout
-    assert listed.count("::") == count_scenarios()

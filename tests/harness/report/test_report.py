@@ -7,17 +7,19 @@ from msgspec import structs
 from playwright.sync_api import expect
 
 from harness.api import Profile, controls, faults
+from harness.checks.answers import client_told_why
 from harness.checks.check import Evidence, Finding
-from harness.kernels.library import FAULTY, good, hang
+from harness.checks.death import job_is_dead
+from harness.history.description import Description, Limits
+from harness.kernels.library import good, hang
 from harness.report import publish, write_reports
-from harness.report.causes import HARM
 from harness.report.statistics import spread
 from harness.results import Result, Run
 from harness.results.answers import Answer
-from harness.results.measures import KernelFault, Measures
+from harness.results.result import Catalogue
 from harness.runner import JudgedHistory
 from tests.daemons import command
-from tests.harness.report.pages import each_screen, vet_page
+from tests.harness.pages import each_screen, vet_page
 from tests.simulated import simulate
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;|[a](b)"
@@ -30,7 +32,9 @@ def result(name, policy):
         await farm.inject(faults.Reboot(), device)
 
     farm, judged = simulate(scenario)
-    return judged.result(farm, f"test_a.py::test_{name}", MARKUP, "pytest -k it")
+    judged = judged.result(farm, f"test_a.py::test_{name}", name, "pytest -k it")
+    catalogue = Catalogue.of(Description("", Limits()), [["work-stops"]] * 2)
+    return structs.replace(judged, about=MARKUP, guarantees=("work-stops",), catalogue=catalogue)
 
 
 @pytest.fixture(scope="module")
@@ -52,16 +56,12 @@ def test_the_first_screen_answers_the_question(visit, tmp_path, sound, unsound):
     page = visit(save(tmp_path, structs.replace(sound, target="other"), unsound))
 
     expect(page.locator(".answer")).to_have_text(["✗ No", "? Not shown"])
-    for text in "A job lives on", "What to do:", "Not tried: 15 faulty kernels", "1 scenario ran":
+    for text in "A job lives on", "broken", "1 of 2 scenarios ran":
         expect(page.get_by_text(text).first).to_be_in_viewport()
 
 
 def test_a_run_that_was_cut_short_is_not_a_yes(visit, tmp_path, sound):
-    results = [
-        structs.replace(sound, scenario=kernel.name, device="one", measures=measures)
-        for kernel in FAULTY
-        for measures in [Measures(kernel_fault=KernelFault(kernel.name, "finish", "timeout"))]
-    ]
+    results = [sound, structs.replace(sound, scenario="another")]
     for finished, answer in (True, "✓ Yes, in simulation"), (False, "? Not shown"):
         expect(visit(save(tmp_path, *results, finished=finished)).locator(".answer")).to_have_text(
             answer
@@ -69,7 +69,7 @@ def test_a_run_that_was_cut_short_is_not_a_yes(visit, tmp_path, sound):
 
 
 def test_the_filter_matches_what_is_on_the_page(visit, tmp_path, sound, unsound):
-    skipped = Result("test_a.py::test_far", "other", True, skipped="it lacks wings")
+    skipped = Result("test_a.py::test_far", "other", True, "far", skipped="it lacks wings")
     page = visit(save(tmp_path, sound, unsound, structs.replace(sound, target="other"), skipped))
     names, chips = page.locator(".row:visible .name"), page.locator(".row .chip:visible b")
     page.keyboard.press("/")
@@ -93,9 +93,11 @@ def test_the_filter_matches_what_is_on_the_page(visit, tmp_path, sound, unsound)
 
 
 def test_a_cause_leads_straight_to_its_evidence_and_back(visit, tmp_path, sound, unsound):
-    mild = structs.replace(sound, findings=[Finding("client told why", "violated", "no word")])
+    untold = Finding("client told why", "violated", "no word", harm=client_told_why.harm)
+    mild = structs.replace(sound, findings=[untold])
+    headlines = [job_is_dead.harm.headline, client_told_why.harm.headline]
     page = visit(save(tmp_path, mild, unsound))
-    expect(page.locator(".causes h3")).to_have_text([HARM["job is dead"], HARM["client told why"]])
+    expect(page.locator(".causes h3")).to_have_text(headlines)
 
     page.locator(".causes a").first.click()
     expect(page.locator(".result:visible .finding").first).to_contain_text("was alive")
@@ -203,7 +205,7 @@ def test_thinning_never_drops_a_violation(visit, tmp_path):
 
 def test_merging_with_a_baseline(tmp_path, sound, unsound):
     save(tmp_path / "old", sound, unsound)
-    save(tmp_path / "new/3.11", structs.replace(unsound, scenario=sound.scenario))
+    save(tmp_path / "new/3.11", structs.replace(unsound, scenario=sound.scenario, title="sound"))
     save(tmp_path / "new/3.12", unsound, structs.replace(sound, target="real", simulated=False))
     ran = command("rpcharness", "report", "new", "--baseline=old", "--report=merged", cwd=tmp_path)
     page, summary = (

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from harness.errors import WrongUse
+from harness.lookup import find_target
 from harness.results import Run
-from harness.runner.lookup import find_target
 from tests.daemons import OLD_SERVER, command, need_namespaces
 
 SERVER = '"{python}", "-m", "rpcstack", "server", "--runtime=python", "--tracker={tracker}"'
@@ -56,6 +56,15 @@ MISTAKES = {
     "at line 2": ('"python"\n', "python\n"),
     "no {policy}": ("kernels", 'policies = ["exit", "finish"]\nkernels'),
     "cannot run the compiler no-cc": ('kernels = "python"', 'compiler = ["no-cc"]'),
+    "it has a [job], but with no driver it is taken for TVM's; name its driver": (
+        "[server]",
+        '[job]\ncommand = ["{job}"]\n[server]',
+    ),
+    "has no {tracker}, but with no driver it is taken for TVM's": ("{tracker}", "x"),
+    "in require, there is no guarantee 'work-stop'": (
+        "kernels",
+        'require = ["work-stop"]\nkernels',
+    ),
     "limits.session_s": ("[server]", "[limits]\nsession_s = 0\n[server]"),
 }
 
@@ -77,7 +86,7 @@ def test_a_mistake_in_the_file_names_its_cause(tmp_path, cause):
         ),
         (GOOD + '[tracker]\ncommand = ["true"]', "tracker command of t exited with code 0"),
         (GOOD + 'restart = ["false"]', "server.restart of board-1 ended with status 1"),
-        (GOOD.replace('kernels = "python"', ""), "cannot run a good kernel"),
+        (GOOD.replace('kernels = "python"', ""), "cannot run a good job"),
     ],
     ids=["server", "tracker", "restart", "kernels"],
 )
@@ -107,7 +116,7 @@ restart = ["touch", "cleared"]
     )
 
     assert ran.returncode == 0, ran.stdout
-    assert sorted(one.outcome for one in results) == ["held", "held", "skipped"]
+    assert sorted(one.outcome for one in results) == ["held", "held"]
     for result in (one for one in results if "ignores" in one.scenario):
         assert {one.check: one.verdict for one in result.findings}["job is dead"] == "held"
     assert {"rebooted-board", "cleared"} <= {path.name for path in tmp_path.iterdir()}
@@ -150,7 +159,7 @@ def test_the_cpp_target_serves_an_old_release_and_spares_the_users_folder(tmp_pa
 def test_tvm_rpc_without_a_work_folder_is_refused(tmp_path):
     (tmp_path / "tvm_rpc").touch(0o755)
     (tmp_path / "t.toml").write_text(
-        'format = 1\n[server]\ncommand = ["env", "./tvm_rpc", "server"]'
+        'format = 1\n[server]\ncommand = ["env", "./tvm_rpc", "server", "{tracker}"]'
     )
     with pytest.raises(WrongUse, match="and delete it; add"):
         find_target(str(tmp_path / "t.toml"))

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from harness.records import read_night
+from harness.tvm.night import read_night
 from rpcstack.client import DeviceLost, SessionTimeout, WorkerCrashed
 from rpcstack.protocol.handshake import WRONG_KEY
 from tests.daemons import OLD_SERVER, Daemons, call, command, is_alive, summary, until

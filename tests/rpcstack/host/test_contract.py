@@ -11,15 +11,15 @@ import pytest
 import trio
 
 from harness.kernels import library as kernels
-from harness.kernels.artifacts import python_artifact
-from harness.simulation.connection import Route
-from harness.simulation.host import SimHost
-from harness.simulation.job import BoardState
-from harness.simulation.network import Network
-from harness.simulation.process import Process, ProcessTable
-from harness.simulation.repeatable import run_repeatably
 from harness.targets.link import Link
 from harness.targets.process.ports import claim_ports
+from harness.tvm.artifacts import python_artifact
+from harness.tvm.simulation.connection import Route
+from harness.tvm.simulation.host import SimHost
+from harness.tvm.simulation.job import BoardState
+from harness.tvm.simulation.network import Network
+from harness.tvm.simulation.process import Process, ProcessTable
+from harness.tvm.simulation.repeatable import run_repeatably
 from rpcstack.client import Patience, Session
 from rpcstack.host.linux import LinuxHost
 from rpcstack.host.linux.forkserver import ForkServer

@@ -10,7 +10,7 @@ import tvm
 from tvm import rpc, te
 
 from harness.kernels import library as kernels
-from harness.kernels.artifacts import native_artifact
+from harness.tvm.artifacts import native_artifact
 from rpcstack.client import Devices
 from rpcstack.host.linux import LinuxHost
 from tests.daemons import OURS, STOCK, Daemons, command, summary, until

@@ -14,7 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.wire import Peer, pump_grants
-from harness.records import read_night
+from harness.tvm.night import read_night
 from rpcstack.client import RpcError
 from rpcstack.host.linux.record_file import RecordFile
 from rpcstack.protocol import record

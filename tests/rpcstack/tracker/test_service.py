@@ -16,8 +16,8 @@ from tests.simulated import simulate, simulated
 class Peer:
     @classmethod
     async def connect(cls, farm):
-        testbed, self = await farm.start(), cls()
-        self.client = await TrackerClient.connect(testbed.host, testbed.tracker_address)
+        site, self = (await farm.start()).site, cls()
+        self.client = await TrackerClient.connect(site.host, site.tracker_address)
         return self
 
     async def send(self, *messages):
@@ -219,7 +219,7 @@ def test_the_connection_limit(monkeypatch):
 
 @conversation
 async def test_a_peer_that_never_greets_is_dropped(farm):
-    testbed = await farm.start()
-    connection, began = await testbed.host.connect(testbed.tracker_address), farm.now
+    site = (await farm.start()).site
+    connection, began = await site.host.connect(site.tracker_address), farm.now
     assert await connection.receive() == b""
     assert farm.now - began == pytest.approx(limits.HANDSHAKE_S, abs=0.1)

@@ -33,8 +33,8 @@ class Run:
 
         async def scenario(farm):
             self.devices = [await farm.add_device(profile=Profile()) for _ in range(count)]
-            testbed, self._began = await farm.start(), trio.current_time()
-            devices = Devices(testbed.host, testbed.tracker_address, "board", give_up_s=give_up_s)
+            site, self._began = (await farm.start()).site, trio.current_time()
+            devices = Devices(site.host, site.tracker_address, "board", give_up_s=give_up_s)
             async with background() as nursery:
                 if beside:
                     nursery.start_soon(beside, farm, self.devices)

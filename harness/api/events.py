@@ -1,0 +1,4 @@
+"""Every event that a history may hold."""
+
+from harness.history.events import *
+from harness.tvm.events import *

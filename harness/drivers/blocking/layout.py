@@ -1,0 +1,131 @@
+"""The machines of one device of a Driver: its server, its caller, a broker and any programs."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from msgspec import structs
+
+from harness.drivers.blocking import caller
+from harness.drivers.blocking.loading import DriverChoice
+from harness.history.events import ResourceCount
+from harness.targets.file import ProgramTable, ServerTable
+from harness.targets.process.device import ProcessDevice
+from harness.targets.process.launching import DevicePlan, TargetCommands, listening_at
+from harness.targets.process.machine import ProcessMachine
+from harness.targets.process.ports import claim_ports
+from harness.targets.process.surroundings import refuse_exposure, surround
+from harness.targets.process.testbed import ProcessTestbed
+from harness.targets.system import System
+from rpcstack.commands import Command
+from rpcstack.protocol.address import Address
+from rpcstack.tasks import background
+
+
+class CalledDevice(ProcessDevice):
+    """A device that counts only the descriptors that each process has gained since it was met.
+
+    A pool's replacement worker inherits more than the first ones did, and that is no leak. A pool
+    that has shrunk must not hide a daemon, so orphans are counted apart.
+    """
+
+    programs: Sequence[ProcessMachine] = ()
+    _is_below_reaper = True
+
+    @property
+    def _parts(self) -> Sequence[ProcessMachine]:
+        """Its jobs may run in any of its programs."""
+        return self, *self.programs
+
+    @cached_property
+    def _first_counts(self) -> dict[psutil.Process, int]:
+        return {}
+
+    @cached_property
+    def _spares(self) -> set[psutil.Process]:
+        return set()
+
+    @contextmanager
+    def starting_spares(self) -> Iterator[None]:
+        """Processes that start meanwhile are workers, started because the others are busy."""
+        before = set(self._processes())
+        try:
+            yield
+        finally:
+            self._spares.update(set(self._processes()) - before)
+
+    def count_resources(self) -> ResourceCount:
+        orphans = sum(
+            process.pid != part.top_pid
+            for part in self._parts
+            for process in part.tree.processes(recursive=False)
+        )
+        processes = len(set(self._processes()) - self._spares)
+        return structs.replace(super().count_resources(), processes=processes, orphans=orphans)
+
+    def _count_descriptors(self, process: psutil.Process) -> int:
+        count = process.num_fds()
+        return count - self._first_counts.setdefault(process, count)
+
+
+class Caller(NamedTuple):
+    """The process that hands one device its jobs."""
+
+    machine: ProcessMachine  # The device itself, if the system has no server.
+    socket: Path  # Where it takes jobs from the engine.
+    device: CalledDevice
+    broker: ProcessMachine | None
+
+    @property
+    def has_server(self) -> bool:
+        return self.machine is not self.device
+
+
+class Recipe(NamedTuple):
+    """All that it takes to start a Driver's system."""
+
+    choice: DriverChoice
+    system: System
+    commands: TargetCommands
+
+
+@asynccontextmanager
+async def lay_out(testbed: ProcessTestbed, recipe: Recipe, name: str) -> AsyncIterator[Caller]:
+    file, system, folder = recipe.commands.file, recipe.system, testbed.tree.folder
+    async with AsyncExitStack() as stack:
+        enter, ports = stack.enter_async_context, stack.enter_context(claim_ports(file.host))
+        socket = folder / f"caller-{ports.start}"
+        commands, home = await enter(
+            surround(recipe.commands, system, folder / f"home-{ports.start}")
+        )
+        values = {"socket": socket, "home": home, "limit": file.limits.session_s}
+        server = Address(file.host, ports.start)
+        programs = await enter(testbed.open_programs(name, server, commands, **values))
+        values |= programs.addresses
+        call = caller.command(recipe.choice.knowing(programs.addresses if file.programs else {}))
+
+        async def beside(role: str, command: Command) -> ProcessMachine:
+            own = values | listening_at(file.host, ports)
+            return await enter(
+                testbed.open_beside(name, role, ProgramTable(command), commands, **own)
+            )
+
+        def plan(work_dir: Path) -> DevicePlan:
+            # With no server, as with a pool in a library, the caller is the whole system.
+            top, role = (file.server, "server") if file.server else (ServerTable(call), "caller")
+            own = values | {"work_dir": work_dir}
+            return commands.plan_device(top, role, file.host, ports, work_dir.parent, **own)
+
+        broker = await beside("broker", system.broker) if system.broker else None
+        device = await enter(testbed.open_device(name, CalledDevice, plan))
+        device.programs = programs.machines
+        calling = await beside("caller", call) if file.server else device
+        if broker:
+            await broker.boot()
+        is_watched = system.is_sealed and not system.has_own_network
+        watched = (device, *programs.machines) if is_watched else ()
+        async with background(*(partial(refuse_exposure, machine) for machine in watched)):
+            yield Caller(calling, socket, device, broker)

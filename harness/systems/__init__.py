@@ -1,0 +1,33 @@
+"""Well-known systems. Each folder has a driver, its advice, targets and known violations."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from harness.history.remarks import Remark
+
+DRIVERS = {
+    "process-pool": f"{__name__}.process_pool.driver:ProcessPoolDriver",
+    # Each of these needs the extra of its name.
+    "grpc": f"{__name__}.grpc.driver:GrpcDriver",
+    "gunicorn": f"{__name__}.gunicorn.driver:GunicornDriver",
+    "celery": f"{__name__}.celery.driver:CeleryDriver",
+    "ray": f"{__name__}.ray.driver:RayDriver",
+}
+PACKAGES = ("grpcio", "gunicorn", "celery", "ray")
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=64)]  # Of workers or threads.
+Retries = Annotated[int, msgspec.Meta(ge=0, le=100)]
+
+
+def read_remarks(driver_file: str) -> tuple[Remark, ...]:
+    table = tomllib.loads(Path(driver_file).with_name("advice.toml").read_text(encoding="utf-8"))
+    return msgspec.convert(table["remark"], tuple[Remark, ...])
+
+
+def python_module(name: str) -> tuple[str, ...]:
+    """Like `-m`, for a server that looks first in its folder, which may have another `harness`."""
+    program = f"import harness, runpy; runpy.run_module('{name}', None, '__main__', True)"
+    return "{python}", "-P", "-c", program

@@ -1,0 +1,1 @@
+"""All that only a TVM farm has. `target.py` says what it adds to the engine."""

@@ -1,0 +1,1 @@
+"""A farm of real processes, which a target file starts."""
