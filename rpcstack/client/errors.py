@@ -105,3 +105,8 @@ class UploadFailed(RemoteError):
     """The device could not store a file, as when its disk is full."""
 
     implicates_candidate = False
+
+
+def describe_short_upload(name: str, size: int) -> str:
+    """It has one of DISK_OR_DESCRIPTORS in it, so that it counts against the device."""
+    return f"{name} was stored short of its {size} bytes; probably no space left on device"

@@ -48,6 +48,7 @@ class Session:
         self.encoding = packets.CURRENT
         self._is_between_calls = False
         self._globals: dict[str, Handle] = {}
+        self._uploaded: dict[str, int] = {}  # Their sizes.
 
     @classmethod
     async def open(
@@ -92,6 +93,17 @@ class Session:
         except errors.SessionTimeout as error:
             error.implicates_candidate = False  # A stock server does not say that it starved.
             raise
+        self._uploaded[name] = len(data)
+
+    async def find_short_upload(self) -> errors.UploadFailed | None:
+        """Read them back: on a full disk, a stock server stores what fits and reports success."""
+        for name, size in self._uploaded.items():
+            with suppress(errors.RpcError):  # It has been removed, or the session has ended.
+                stored = self._is_between_calls and await self.call("tvm.rpc.server.download", name)
+                if isinstance(stored, bytes) and len(stored) < size:
+                    problem = errors.describe_short_upload(name, size)
+                    return errors.UploadFailed(f"on {self.grant.address}: {problem}")
+        return None
 
     async def load_function(self, file_name: str, function_name: str) -> Handle:
         """Load an uploaded module, and find a function in it."""

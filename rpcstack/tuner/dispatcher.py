@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import trio
 
-from rpcstack.client import Devices, RpcError, Session, TrackerLost
+from rpcstack.client import Devices, RemoteError, RpcError, Session, TrackerLost
 from rpcstack.events import ReferenceUnusable
 from rpcstack.protocol.tracker import Grant
 from rpcstack.tasks import background, together
@@ -253,7 +253,9 @@ class Dispatcher:
         try:
             value = await job.candidate.measure(session)
         except RpcError as error:
-            self._planner.failed(job, error.with_traceback(None), trio.current_time())
+            is_suspect = isinstance(error, RemoteError) and error.implicates_candidate
+            cause = (is_suspect and await session.find_short_upload()) or error
+            self._planner.failed(job, cause.with_traceback(None), trio.current_time())
         except Exception as error:
             if not job.is_reference:
                 raise
