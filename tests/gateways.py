@@ -1,5 +1,6 @@
 """A real gateway with its tracker, and jobs that are shell commands."""
 
+import shlex
 import signal
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from tests.daemons import summary, until
 WHERE = "--port={port}", "--port-end={port_end}", "--tracker={tracker}", "--key={key}"
 STOCK_SERVER = [sys.executable, "-m", "tvm.exec.rpc_server", "--host=127.0.0.1", *WHERE]
 STOCK = {"command": STOCK_SERVER, "environment": {"TVM_USE_RUNTIME_LIB": "1"}}
+# Runs a command without the gateway's second mark, as a container or an app is run.
+UNTAGGED = ["/usr/bin/prlimit", "--locks=unlimited:"]
 QUICK = "--heartbeat=0.5", "--relaunch-delay=0.2"
 
 # In a script, $PPID is the job's process, and `exit 99` makes that exit too. `exit 98` makes it
@@ -48,7 +51,8 @@ TRACER = (
 
 def stick_in_a_driver(note):
     """The script of a job that SIGKILL cannot end, until the process in the note does."""
-    tracer = f"env -i {sys.executable} -c 'import os; os.closerange(3, 99); {TRACER}' $PPID"
+    unmarked = shlex.join([*UNTAGGED, "env", "-i"])
+    tracer = f"{unmarked} {sys.executable} -c 'import os; os.closerange(3, 99); {TRACER}' $PPID"
     return f"(cd /; {tracer} </dev/null >/dev/null 2>&1 & echo $! >{note}); sleep 300"
 
 

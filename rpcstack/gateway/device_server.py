@@ -102,6 +102,11 @@ class DeviceServer:
             return False
         return True
 
+    async def is_cut_short(self, name: str, size: int) -> bool:
+        with trio.move_on_after(self._settings.silence_s):
+            return await self._board.is_cut_short(name, size)
+        return False
+
     async def clear_up(self, *, is_orderly: bool) -> None:
         """Return once it has answered again, and nothing is left of its last job."""
         settings, offers, finder = self._settings, self._offers, self._finder

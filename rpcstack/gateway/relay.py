@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 
 import trio
 
+from rpcstack.gateway.uploads import Uploads
 from rpcstack.host import Connection
 from rpcstack.protocol import endings, packets
 from rpcstack.protocol.boundaries import PacketBoundaries
@@ -19,8 +20,9 @@ _CLOSED = Lost("the device's server closed the session; the job has probably cra
 class Relay:
     """Copies both ways. It knows whose turn it is, and when the client can be told an error."""
 
-    def __init__(self, client: Connection) -> None:
+    def __init__(self, client: Connection, uploads: Uploads) -> None:
         self._client = client
+        self._uploads = uploads
         self._server: Connection | None = None
         self._requests, self._replies = PacketBoundaries(), PacketBoundaries()
         self.has_replied = trio.Event()
@@ -87,7 +89,8 @@ class Relay:
 
     async def _pass_requests(self, server: Connection) -> None:
         while data := await _receive(self._client):
-            self._requests.feed(data)
+            for request in self._requests.feed(data):
+                self._uploads.note_request(request)
             self._note_turn()
             try:
                 await server.send(data)
@@ -97,10 +100,13 @@ class Relay:
 
     async def _pass_replies(self, server: Connection) -> None:
         while data := await _receive(server):
+            if self._uploads.awaits(self._replies.count) and not self._replies.is_midway:
+                data = await self._verify_upload(server, data)
             # At the deadline none of it would be sent, and the client must not seem midway.
             await trio.lowlevel.checkpoint_if_cancelled()
             self.has_replied.set()
-            self._replies.feed(data)
+            for reply in self._replies.feed(data):
+                self._uploads.note_reply(reply)
             self._note_turn()
             self._is_replying = True
             try:
@@ -110,6 +116,15 @@ class Relay:
                 return
             self._is_replying = False
         self.end(None if self._has_said_goodbye else _CLOSED)
+
+    async def _verify_upload(self, server: Connection, data: bytes) -> bytes:
+        """`data` begins with an upload's reply. Return what to pass on."""
+        while not (replies := PacketBoundaries().feed(data)):
+            if not (more := await _receive(server)):
+                return data
+            data += more
+        error = await self._uploads.correction(replies[0])
+        return error + data[replies[0].size :] if error else data
 
     def _note_turn(self) -> None:
         self._waited_s = self.waited_s()

@@ -10,6 +10,7 @@ from rpcstack.gateway.device_server import DeviceServer
 from rpcstack.gateway.ladder import Ladder
 from rpcstack.gateway.relay import Relay
 from rpcstack.gateway.status import Status
+from rpcstack.gateway.uploads import Uploads
 from rpcstack.host import Host
 from rpcstack.host.board import BoardError
 from rpcstack.protocol.endings import Ending, Expired, Lost
@@ -59,7 +60,7 @@ class ServingLoop:
         self._host.log(
             SessionBegan(self._status.sessions, str(client.peer), shown_s), self._settings.name
         )
-        relay, failure = Relay(client), None
+        relay, failure = Relay(client, Uploads(server.encoding, server.is_cut_short)), None
         try:
             ending: Ending | None = _DEVICE_GONE
             try:

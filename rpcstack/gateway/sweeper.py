@@ -40,7 +40,7 @@ class Sweeper:
                     pids = ", ".join(str(one.pid) for one in self._dying[:5])
                     raise BoardError(
                         f"process {pids} of a job has not ended in {patience_s:g} s: "
-                        "SIGKILL has no effect, or it has cleared its mark"
+                        "SIGKILL has no effect, it has cleared its mark, or it keeps forking"
                     )
                 await board.kill(self._dying)
             killed |= {one: found[one].name for one in self._dying}

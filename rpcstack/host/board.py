@@ -95,6 +95,12 @@ class Board(Protocol):
     async def empty_work_dir(self) -> None:
         """Of all but the files that are kept."""
 
+    async def is_cut_short(self, name: str, size: int) -> bool:
+        """Whether there are files of that name, and each is smaller.
+
+        A relative name may begin in any folder below the work folder.
+        """
+
     async def run(self, command: Sequence[str], role: Role) -> Outcome:
         """In the work folder, if there is one. Cancelling this leaves the command running."""
 
@@ -103,14 +109,17 @@ class Board(Protocol):
     async def processes(
         self, role: Role | None, watched: Collection[BoardProcess] = ()
     ) -> Processes:
-        """The living with that role's mark, or for the server, with none but in the work folder.
+        """The living with that role's mark. The server also has those that have cleared theirs.
 
         None stands for every role of earlier connections. A mark cannot be read once a process has
         begun to exit, so the watched, and a role's children, are listed without one too.
         """
 
     async def kill(self, processes: Collection[BoardProcess]) -> None:
-        """Those of them that showed a mark when they were last listed."""
+        """Those of them that showed a mark when they were last listed.
+
+        If one was born during that look, also all of the device's that have been born since.
+        """
 
     async def listen(self, port: int | None) -> tuple[Listener, Address]:
         """Take connections that programs there make to an address of their own, and give that."""

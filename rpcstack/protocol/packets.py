@@ -118,11 +118,12 @@ _OLD_REPLY_TO_INIT = encode(Return(), OLD)
 
 
 def decode(body: bytes, encoding: Encoding = CURRENT) -> Packet:
-    return (_decode_short if len(body) <= _SHORT_BYTES else _decode)(body, encoding)
+    return (_decode_short if len(body) <= _SHORT_BYTES else decode_start)(body, 0, encoding)
 
 
-def _decode(body: bytes, encoding: Encoding) -> Packet:
-    cursor = Cursor(body)
+def decode_start(start: bytes, missing_bytes: int, encoding: Encoding) -> Packet:
+    """The packet's last value comes out shorter by the missing bytes."""
+    cursor = Cursor(start, missing_bytes)
     code = cursor.number(I32)
     match code:
         case Code.SHUTDOWN:
@@ -146,7 +147,7 @@ def _decode(body: bytes, encoding: Encoding) -> Packet:
 
 
 # Most of a session's packets are short, and the same as in the session before.
-_decode_short = lru_cache(maxsize=256)(_decode)
+_decode_short = lru_cache(maxsize=256)(decode_start)
 
 
 def wrap_result(result: Value) -> Return:

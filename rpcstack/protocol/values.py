@@ -84,8 +84,10 @@ def encode_payload(value: Value) -> tuple[bytes, ...]:
 class Cursor:
     """Reads fields off the body of a packet."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, missing_bytes: int = 0) -> None:
+        """If bytes are missing from the body's end, they must all belong to its last blob."""
         self._body = body
+        self._size = len(body) + missing_bytes
         self._position = 0
 
     def number(self, layout: struct.Struct) -> Any:
@@ -99,7 +101,7 @@ class Cursor:
     def blob(self) -> bytes:
         length = self.number(U64)
         start, self._position = self._position, self._position + length
-        if self._position > len(self._body):
+        if self._position > self._size:
             raise ProtocolError(_CUT_SHORT)
         return self._body[start : self._position]
 

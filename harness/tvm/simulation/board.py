@@ -23,6 +23,7 @@ class SimBoard:
         self.init: Process | None = None  # While it is on. It adopts every orphan.
         self.ordered_reboots = 0  # By the gateway, power cycles too.
         self.remembered_reboots: list[Reboot] = []  # On its gateway's disk.
+        self.file_sizes: dict[str, int] = {}  # Of the uploads in its work folder.
         self._host = host
         self._boot_s = boot_s
 

@@ -118,6 +118,11 @@ class _SimConnection:
         await self.ping()
         self._remove_folders(self.work_dir)
         self._board.state.folders[Path(self.work_dir)] = None
+        self._board.file_sizes.clear()
+
+    async def is_cut_short(self, name: str, size: int) -> bool:
+        await self.ping()
+        return self._board.file_sizes.get(name, size) < size
 
     async def run(self, command: Sequence[str], role: Role) -> Outcome:
         await self.ping()
@@ -126,7 +131,8 @@ class _SimConnection:
             return Outcome(0)
         host = self._board.start_process((self, role))
         tracker = Address.parse(command[1])
-        host.process.start(partial(serve_as_stock, host, tracker, Path(self.work_dir)))
+        work_dir, file_sizes = Path(self.work_dir), self._board.file_sizes
+        host.process.start(partial(serve_as_stock, host, tracker, work_dir, file_sizes))
         await host.process.ended.wait()
         await self.ping()
         return Outcome(host.process.status or 0)

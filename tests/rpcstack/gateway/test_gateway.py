@@ -20,6 +20,7 @@ from tests.gateways import (
     QUICK,
     STOCK,
     STOCK_SERVER,
+    UNTAGGED,
     WHERE,
     Gateway,
     library,
@@ -158,6 +159,7 @@ def test_an_app_is_ended_only_by_stop(daemons, tmp_path):
         port=port, port_end=port + 9, tracker=f"127.0.0.1:{port + 9}", key="app"
     )
     unmarked = f"env -C / -u RPCSTACK_MARK TVM_USE_RUNTIME_LIB=1 setsid {server}"
+    unmarked = f"{' '.join(UNTAGGED)} {unmarked}"
     app = {
         "name": "phone",
         "command": ["sh", "-c", f"{unmarked} >/dev/null 2>&1 & echo $! >{note}"],
@@ -182,7 +184,7 @@ def test_an_app_is_ended_only_by_stop(daemons, tmp_path):
 
 
 def test_a_server_that_hides_its_processes_needs_stop(daemons, tmp_path):
-    hidden = ["env", "-C", "/", "-u", "RPCSTACK_MARK", "timeout", "10", *OURS]
+    hidden = [*UNTAGGED, "env", "-C", "/", "-u", "RPCSTACK_MARK", "timeout", "10", *OURS]
     gateway = Gateway(daemons, {"name": "pi", "command": hidden}, flags=["--silent"])
     assert (
         "give the device a stop command"
@@ -335,11 +337,11 @@ def test_a_good_jobs_daemon_holds_up_its_server(daemons):
 
 
 @pytest.mark.tvm
-def test_a_daemon_that_clears_its_environment(daemons, tmp_path):
+def test_a_daemon_that_clears_its_environment_and_leaves_the_work_folder(daemons, tmp_path):
     gateway = Gateway(daemons, {"name": "pi", **STOCK})
     daemon = f"setsid env -i /bin/sh -c 'echo $$ >{tmp_path}/daemon; exec /bin/sleep 300'"
     wait = f"until [ -s {tmp_path}/daemon ]; do sleep 0.01; done"
-    assert gateway.run(f"mkdir in; cd in; {daemon} & {wait}") == "ok"
+    assert gateway.run(f"cd /; {daemon} & {wait}") == "ok"
 
     assert gateway.run() == "ok"
     assert "killed 1 leftover process(es): sleep" in gateway.daemon.log

@@ -1,9 +1,11 @@
 """The shell on a device, with Debian's tools, with Android's, and with BusyBox."""
 
+import fcntl
 import os
+import shutil
 import subprocess
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import psutil
@@ -15,10 +17,23 @@ from rpcstack.host.board import BadSetUp, BoardError, Location
 from rpcstack.host.linux import LinuxHost
 from rpcstack.server.settings import ServerSettings
 from tests.boards.board import poor_tools
-from tests.daemons import is_alive, need_programs, until
+from tests.daemons import is_alive, need_namespaces, need_programs, until
+from tests.gateways import UNTAGGED
 
 TOOLS = {"Debian": None, "Android": ("mksh", "toybox"), "BusyBox": ("busybox", "busybox")}
 SETTINGS = ServerSettings(heartbeat_s=0.3)
+HIDDEN = [*UNTAGGED, "/bin/sleep", "60"]
+# It holds a lock for as long as it lives, which is 20 s at most.
+HOPPER = """
+#include <fcntl.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+int main(int count, char **words) {
+  flock(open(words[1], O_RDONLY), LOCK_EX);
+  for (time_t end = time(0) + 20; time(0) < end && !fork(); usleep(2000)) setsid();
+}
+"""
 
 
 @pytest.fixture(
@@ -153,7 +168,7 @@ async def test_a_process_whose_main_thread_has_ended_is_found(tmp_path):
 async def test_a_process_without_the_mark_is_ours_if_it_is_in_the_work_folder(tmp_path):
     source = (
         "import subprocess\nos.mkdir('in')\n"
-        "child = subprocess.Popen(['/bin/sleep', '60'], env={}, cwd='in')\n"
+        f"child = subprocess.Popen({HIDDEN}, env={{}}, cwd='in')\n"
         f"print(child.pid, file=open('{tmp_path}/pid', 'w'))"
     )
     async with connected(tmp_path) as board, connected(tmp_path, "other") as other:
@@ -167,10 +182,61 @@ async def test_a_process_without_the_mark_is_ours_if_it_is_in_the_work_folder(tm
         assert (is_alive(stray), is_alive(hook)) == (False, True)
 
 
+@pytest.fixture(scope="module")
+def hopper(tmp_path_factory):
+    path = tmp_path_factory.mktemp("hopper") / "hopper"
+    subprocess.run(["cc", "-xc", "-", "-o", path], input=HOPPER, text=True, check=True)
+    return str(path)
+
+
+def is_unlocked(path):
+    with open(path) as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+async def test_a_daemon_that_keeps_forking_to_a_new_pid_is_killed(tmp_path, hopper):
+    (lock := tmp_path / "lock").touch()
+    async with connected(tmp_path) as board:
+        await board.run([hopper, str(lock)], "server")
+        assert not is_unlocked(lock)
+        await Sweeper(ServerSettings()).sweep(board, "server")
+        until(lambda: is_unlocked(lock), within_s=5)
+        await board.run([hopper, str(lock)], "server")
+    until(lambda: is_unlocked(lock), within_s=5)
+
+
+async def test_a_strangers_environ_is_never_read(tmp_path, monkeypatch):
+    """That blocks if it is stuck in a driver with its memory locked. Here a pipe stands in."""
+    unshare = "/usr/bin/unshare", "--map-root-user", "--mount"
+    need_namespaces(*unshare, "/bin/true")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (tmp_path / "sh").write_text(f'#!/bin/sh\nexec {" ".join(unshare)} {shutil.which("sh")} "$@"')
+    (tmp_path / "sh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE) as stranger:
+        async with connected(tmp_path) as board:
+            mount = "/bin/mount", "-nc", "--bind", str(pipe), f"/proc/{stranger.pid}/environ"
+            assert await board.run(mount, "hook") == (0, "")
+            await daemon(board)
+            assert len(await Sweeper(ServerSettings()).sweep(board, "server")) == 1
+
+
+async def test_a_short_file_is_told_from_a_whole_one(tmp_path):
+    name = "-a [b]*\\.so"
+    async with connected(tmp_path) as board:
+        await python(board, f"os.mkdir('in'); open({'in/' + name!r}, 'w').write('12345')")
+        asked = (name, 6), (f"{board.work_dir}/in/{name}", 6), (name, 5), ("*", 6)
+        assert [await board.is_cut_short(*one) for one in asked] == [True, True, False, False]
+        await python(board, f"open({name!r}, 'w').write('123456')")
+        assert not await board.is_cut_short(name, 6)
+
+
 async def test_a_child_without_the_mark_is_waited_for_and_never_signalled(tmp_path):
     source = (
         "import subprocess\nif not os.fork():\n"
-        "    child = subprocess.Popen(['/bin/sleep', '60'], env={}, cwd='/')\n"
+        f"    child = subprocess.Popen({HIDDEN}, env={{}}, cwd='/')\n"
         f"    print(child.pid, file=open('{tmp_path}/pid', 'w'), flush=True); time.sleep(60)"
     )
     async with connected(tmp_path) as board:

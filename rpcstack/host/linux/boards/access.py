@@ -44,6 +44,7 @@ class ShellAccess:
         here = os.geteuid(), tempfile.gettempdir()
         # The same in every run of a gateway, so that one finds what another has left.
         self._device = _digest(location.name, None if far_away else here)
+        self._tag = int(self._device, 16) % 2**30 | 2**30 | 1  # Never round, and fit for 32 bits.
         self._name = f"rpcstack-{_digest(location.name, far_away or here)}"
         self._private = Path(tempfile.gettempdir(), f"{self._name}-{os.geteuid()}")
         self._reboots = RebootFile(_digest(location.name, far_away or location.folder))
@@ -65,7 +66,8 @@ class ShellAccess:
             try:
                 async with background(shell.read, partial(_notice_end, process, shell, route)):
                     functions = Path(__file__).with_name("functions.sh").read_text()
-                    await shell.send(f"device={self._device} connection={connection}\n{functions}")
+                    names = f"device={self._device} connection={connection} tag={self._tag}"
+                    await shell.send(f"{names}\n{functions}")
                     await board.greet(self._location)
                     patience_s = _PARTING_S
                     yield board

@@ -1,5 +1,6 @@
 """A Board that is a real device's shell."""
 
+import re
 import shlex
 from collections.abc import Collection, Sequence
 
@@ -33,6 +34,7 @@ class ShellBoard:
         self._transport = transport
         self._forwards: dict[int, int] = {}
         self._marked: set[BoardProcess] = set()
+        self._newborn: set[BoardProcess] = set()  # Since the last look began.
 
     async def greet(self, location: Location) -> None:
         if variables := [f"{name}={value}" for name, value in location.environment.items()]:
@@ -61,6 +63,13 @@ class ShellBoard:
     async def empty_work_dir(self) -> None:
         await self._must("empty_work_dir", "cannot empty the work folder")
 
+    async def is_cut_short(self, name: str, size: int) -> bool:
+        if "\0" in name:  # No shell can be sent one.
+            return False
+        top = name if name.startswith("/") else self.work_dir
+        pattern = re.sub(r"[*?[\\]", r"\\\g<0>", name.rpartition("/")[2])
+        return not (await self._shell.call("is_cut_short", top, pattern, size)).outcome.status
+
     async def run(self, command: Sequence[str], role: Role) -> Outcome:
         outcome = (await self._shell.call("run", role, *command)).outcome
         # A shell reports a signal as 128 more than its number, and mksh as 256 more.
@@ -76,13 +85,15 @@ class ShellBoard:
         self, role: Role | None, watched: Collection[BoardProcess] = ()
     ) -> Processes:
         answer = await self._shell.call("processes", role or "", *(one.pid for one in watched))
-        found, self._marked = {}, set()
+        found, self._marked, self._newborn = {}, set(), set()
         for line in answer.told:
             match line.split():
                 case why, pid, born, parent, kind, name if (pid + born + parent).isdecimal():
                     process = BoardProcess(int(pid), int(born))
-                    if why == "marked":
+                    if why in ("marked", "newborn"):
                         self._marked.add(process)
+                    if why == "newborn":
+                        self._newborn.add(process)
                     if why != "watched" or process in watched:
                         found[process] = ProcessFacts(int(parent), name, kind == "shell")
         return found
@@ -90,6 +101,8 @@ class ShellBoard:
     async def kill(self, processes: Collection[BoardProcess]) -> None:
         marked = (f"{one.pid}:{one.born}" for one in processes if one in self._marked)
         await self._shell.call("kill_each", *marked)
+        if self._newborn.intersection(processes):  # It may have moved on to another pid.
+            await self._shell.call("kill_newborn")
 
     async def listen(self, port: int | None) -> tuple[Listener, Address]:
         here = Address(LOOPBACK, port if port and self._transport.is_local else 0)

@@ -2,7 +2,8 @@
 # Beside the shell, it needs only env, grep, find, ls, mkdir, mv, chmod, rm, rmdir and sleep.
 #
 # $device stays the same for a device, and $connection is new each time. Every process that is
-# started here has RPCSTACK_MARK=$device-$connection-ROLE in its environment.
+# started here has RPCSTACK_MARK=$device-$connection-ROLE in its environment. It also has the
+# device's tag: $tag as its limit on file locks, which Linux passes on but does not enforce.
 # Each call takes its own number first, and ends with `answer`.
 
 exec 2>&1
@@ -22,17 +23,41 @@ answer() {
   echo "$connection $1 done $2"
 }
 
-# Sets $strays to the files of the processes that have cleared their mark, but whose current folder
-# is in a work folder that begins so.
-find_strays() {
-  inside=
+set_tag() {
+  { ulimit -S -x "$tag" || ulimit -S -w "$tag"; } 2>/dev/null # dash has another letter.
+}
+
+# It runs the file as a script, whose lines call these two. Linux alone writes it, and `read` would
+# take it a byte at a time, which is too slow for `chase`.
+has_tag() {
+  locks=
+  command . "/proc/$1/limits" 2>/dev/null
+  [ "$locks" = "$tag" ]
+}
+Limit() { :; }
+Max() { [ "$2" != locks ] || locks=$3; }
+
+# Sets $ours to the environ files of the processes that have the tag, or whose current folder is in
+# a work folder that begins so. No other is read: a process that is stuck in a driver may hold the
+# lock on its memory, and its environ then blocks for ever.
+find_ours() {
+  ours=
   # Only a link's text still names a folder that the server has removed.
-  for word in $(ls -ldn /proc/[0-9]*/cwd 2>/dev/null | grep -F "/rpcstack-$1"); do
-    case $word in /proc/*/cwd) inside="$inside ${word%/cwd}/environ" ;; esac
+  for word in $(
+    [ -z "$tag" ] || grep -ls "^Max file locks  *$tag " /proc/[0-9]*/limits
+    [ -z "$1" ] || ls -ldn /proc/[0-9]*/cwd 2>/dev/null | grep -F "/rpcstack-$1"
+  ); do
+    case $word in /proc/*/cwd | /proc/*/limits) file=${word%/*}/environ ;; *) continue ;; esac
+    [ -e "${word%/*}/root" ] || continue # A zombie has none, and another user's cannot be seen.
+    case $ours in *"$file"*) ;; *) ours="$ours $file" ;; esac
   done
-  [ -n "$inside" ] || return
-  known=$(grep -ls "RPCSTACK_MARK=$device-" $inside) # Android's grep has no -L.
-  for file in $inside; do
+}
+
+# Sets $strays to those of $ours that have cleared their mark.
+find_strays() {
+  [ -d "$work" ] || return # A later connection has removed it, and they may be that one's.
+  known=$(grep -ls "RPCSTACK_MARK=$device-" $ours /dev/null) # Android's grep has no -L.
+  for file in $ours; do
     case $known in *"$file"*) ;; *) strays="$strays $file" ;; esac
   done
 }
@@ -41,9 +66,13 @@ find_strays() {
 # no mark. A process shows none once it has begun to exit, though it may then stick in a driver.
 marked() {
   mark="RPCSTACK_MARK=$1" found=' ' children= strays=
-  case $1 in *-hook | *-reboot) ;; *) find_strays "${1%-server}" ;; esac
+  case $1 in
+  *-hook | *-reboot) find_ours "" ;;
+  *) find_ours "${1%-server}" && find_strays ;;
+  esac
+  [ -n "$tag" ] || ours='/proc/[0-9]*/environ'
   set -- -e '^State:.Z'
-  for file in $(grep -ls "$mark" /proc/[0-9]*/environ) $strays; do
+  for file in $(grep -ls "$mark" $ours /dev/null) $strays; do
     file=${file#/proc/}
     found="$found${file%/environ} "
     set -- "$@" -e "^PPid:.${file%/environ}\$"
@@ -53,8 +82,8 @@ marked() {
     pid=${file%/status}
     case $found in *" $pid "*) continue ;; esac
     is_alive "$pid" || continue
-    if grep -qs "$mark" "/proc/$pid"/task/*/environ; then # Only its main thread has ended.
-      found="$found$pid "
+    if { [ -z "$tag" ] || has_tag "$pid"; } && grep -qs "$mark" "/proc/$pid"/task/*/environ; then
+      found="$found$pid " # Only its main thread has ended.
     else
       case $found in *" $parent "*) children="$children $pid" ;; esac
     fi
@@ -79,6 +108,27 @@ is_alive() {
   return 1
 }
 
+read_last_pid() {
+  { read -r _ _ _ _ last_pid </proc/loadavg; } 2>/dev/null || last_pid=0
+}
+
+# PASSES COMMAND...: runs it with the pid of each tagged process that is born after $last_pid, until
+# no more are born. A daemon that keeps forking to a new pid is gone before a program could look at
+# it, but pids are given in order, and this starts no program.
+chase() {
+  [ -n "$tag" ] || return
+  passes=$1
+  shift
+  while pid=$last_pid && read_last_pid && [ "$pid" != "$last_pid" ] && [ "$passes" -gt 0 ]; do
+    passes=$((passes - 1))
+    [ "$pid" -lt "$last_pid" ] && [ "$pid" -gt $((last_pid - 20)) ] || pid=$((last_pid - 20))
+    while [ "$pid" -lt "$last_pid" ]; do
+      pid=$((pid + 1))
+      [ -e "/proc/$pid/root" ] && has_tag "$pid" && "$@" "$pid"
+    done
+  done 2>/dev/null
+}
+
 # NUMBER TEMP_DIR...: the last is taken if none of them exists.
 greet() {
   number=$1
@@ -88,6 +138,7 @@ greet() {
   done
   case $temp in /*) ;; *) temp=$home/$temp ;; esac
   case $temp in *\\*) answer "$number" 2 && return ;; esac # Some shells' echo would change it.
+  (set_tag && has_tag self) || tag=
   boot=
   { read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
   read_stat /proc/1 # A container's reboot shows only in its first process.
@@ -166,11 +217,21 @@ empty_work_dir() {
   answer "$1" $?
 }
 
+# NUMBER FOLDER PATTERN BYTES
+is_cut_short() {
+  {
+    [ -n "$(find "$2" -xdev -type f -name "$3" -size "-$4c")" ] &&
+      [ -z "$(find "$2" -xdev -type f -name "$3" ! -size "-$4c")" ]
+  } 2>/dev/null
+  answer "$1" $?
+}
+
 # ROLE PROGRAM ARGUMENT...: becomes that command. A relative path is taken from where sh began.
 exec_marked() {
   RPCSTACK_MARK=$device-$connection-$1
   # If memory runs out, a job must be chosen. Under adbd it would outlive Android's system server.
   [ "$1" != server ] || { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+  [ -z "$tag" ] || set_tag
   program=$2
   shift 2
   case $program in /*) ;; */*) program=$home/$program ;; esac
@@ -207,9 +268,10 @@ describe() {
 
 # NUMBER ROLE PID...: with no role, all that earlier connections started.
 processes() {
-  number=$1
-  if [ -n "$2" ]; then
-    marked "$device-$connection-$2"
+  number=$1 role=$2
+  read_last_pid
+  if [ -n "$role" ]; then
+    marked "$device-$connection-$role"
   else
     marked "$device-"
     all=$found found= children=
@@ -221,6 +283,7 @@ processes() {
   for pid in $found; do describe "$number" marked "$pid"; done
   for pid in $children; do describe "$number" child "$pid"; done
   for pid in "$@"; do describe "$number" watched "$pid"; done
+  case $role in '' | server) chase 200 describe "$number" newborn ;; esac
   answer "$number" 0
 }
 
@@ -234,12 +297,23 @@ kill_each() {
   answer "$number" 0
 }
 
+# Since the last look.
+kill_newborn() {
+  chase 5000 kill -9
+  answer "$1" 0
+}
+
 ping() {
   answer "$1" 0
 }
 
 # The gateway defines this again. If it sets $has_stop, it also defines exec_stop.
 set_environment() { :; }
+
+kill_and_note() {
+  kill -9 "$1"
+  caught=yes
+}
 
 # The gateway has gone, or is done with this connection. If the link is down and this never
 # runs, the next connection finds what is left.
@@ -253,12 +327,15 @@ clean_up() {
     while kill -0 "$stop"; do wait "$stop"; done
   fi
   for round in 1 2 3 4 5 6 7 8 9 10; do
+    read_last_pid
     marked "$device-$connection-hook"
     all=$found
     marked "$device-$connection-server"
     set -- $all $found
-    [ $# -gt 0 ] || break
-    kill -9 "$@"
+    [ $# = 0 ] || kill -9 "$@"
+    caught=
+    [ ! -d "$work" ] || chase 5000 kill_and_note
+    [ -n "$*$caught" ] || break
   done
   empty "$work" && rmdir "$work"
 }
