@@ -392,8 +392,8 @@ class BehindProxy(Trouble, frozen=True):
 
     def __str__(self) -> str:
         return (
-            f"the devices behind the proxy at {self.address} cannot be told apart, so none of "
-            "them will be rested and their timings are not compared"
+            f"stock servers behind the proxy at {self.address} cannot be told apart, so none of "
+            "them will be rested and their timings are not compared; run `rpcstack server` there"
         )
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import secrets
 import socket
 import sys
 import time
@@ -111,7 +112,9 @@ def server(
     Anyone who can get a session can run any code on this machine, as this user.
     """
     port_end = daemon.end_of_ports(options["port"], port_end)
-    settings = ServerSettings(port_end=port_end, boot=_this_boot(), **options)
+    # Cloned boards share a host name, and so do two servers on one machine.
+    name = f"{socket.gethostname()}-{secrets.token_hex(4)}" if options["through_proxy"] else None
+    settings = ServerSettings(port_end=port_end, boot=_this_boot(), name=name, **options)
     libraries = _libraries(load_library)
     runtime_settings = RuntimeSettings(_choose(runtime), libraries, not no_fork, keep_dir)
     isolated = _vet(settings, runtime_settings)

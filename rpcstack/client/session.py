@@ -43,6 +43,7 @@ class Session:
         self.grant = grant
         self.opened_at = opened_at  # No later than the server started its own clock.
         self.limit_s = limit_s
+        self.device_name: str | None = None  # Our server gives one from behind a proxy.
         self._patience = patience
         self._reader = packets.reader()
         self.encoding = packets.CURRENT
@@ -56,8 +57,9 @@ class Session:
     ) -> Self:
         """Without a tracker, make a Grant whose match key is the server's --key."""
         opened_at, limit_s = trio.current_time(), handshake.whole_limit(limit_s)
-        connection = await shake_hands(host, grant, limit_s, patience.reply_s)
+        connection, greeting = await shake_hands(host, grant, limit_s, patience.reply_s)
         session = cls(connection, grant, opened_at, limit_s, patience)
+        session.device_name = greeting.device
         try:
             reply = await session.exchange(packets.HELLO)
             session.encoding = packets.encoding_of(reply)
@@ -225,7 +227,8 @@ def _lookups(names: tuple[str, ...], encoding: packets.Encoding) -> bytes:
 
 async def shake_hands(
     host: Host, grant: Grant, limit_s: float | None, within_s: float
-) -> Connection:
+) -> tuple[Connection, handshake.Greeting]:
+    """Also returns the server's greeting."""
     greeting = handshake.encode(handshake.Greeting("client", grant.match_key, limit_s))
     problem = f"no answer in {within_s:g} s"
     with trio.move_on_after(within_s):
@@ -245,11 +248,10 @@ async def shake_hands(
                     raise errors.KeyRefused(f"the device at {grant.address} refused the key")
                 if code != handshake.ACCEPTED:
                     raise ProtocolError("what listens there is not an RPC server")
-                await receive_greeting(connection)
+                return connection, await receive_greeting(connection)
             except BaseException:
                 connection.close()
                 raise
-            return connection
         except (OSError, ProtocolError) as error:
             problem = reason(error)
     raise errors.DeviceUnreachable(f"cannot reach the device at {grant.address}: {problem}")

@@ -74,9 +74,9 @@ class DeviceServer:
         limit_s += 0 if self._finder.has_workers else self._settings.silence_s
         limit_s = min(limit_s, limits.SESSION_S)  # Given none, the Java server would take 300 s.
         with _as_board_error():
-            return await shake_hands(
-                self._host, await self._take(), limit_s, self._settings.reach_s
-            )
+            grant = await self._take()
+            connection, _ = await shake_hands(self._host, grant, limit_s, self._settings.reach_s)
+        return connection
 
     async def watch_while_idle(self) -> NoReturn:
         while True:

@@ -1,4 +1,4 @@
-"""Opening a session: each side sends a code, a length and `ROLE:KEY[ -timeout=SECONDS]`."""
+"""Opening a session: each side sends a code, a length and `ROLE:KEY[ -OPTION=VALUE]...`."""
 
 import math
 import re
@@ -11,6 +11,7 @@ ACCEPTED = I32.pack(0xFF271)
 DUPLICATE_KEY = I32.pack(0xFF272)
 WRONG_KEY = I32.pack(0xFF273)
 
+_NAME_CHARACTERS = 64
 _OPTION = re.compile(r"\s+-(\w+)=(\S*)")
 
 
@@ -20,6 +21,7 @@ class Greeting(NamedTuple):
     role: str
     key: str
     limit_s: float | None = None
+    device: str | None = None  # Our server's name, which TVM's proxy passes on to its client.
 
 
 def whole_limit(limit_s: float | None) -> int | None:
@@ -35,6 +37,8 @@ def encode(greeting: Greeting) -> bytes:
     text = f"{greeting.role}:{greeting.key}"
     if greeting.limit_s is not None:
         text += f" -timeout={whole_limit(greeting.limit_s) or 0}"
+    if greeting.device:
+        text += f" -device={_plain(greeting.device)}"
     return ACCEPTED + frame(I32, text.encode())
 
 
@@ -49,7 +53,8 @@ def decode(data: bytes) -> Greeting:
     parts = _OPTION.split(data.decode(errors="replace"))
     texts, names, values = parts[::3], parts[1::3], parts[2::3]
     role, _, key = "".join(texts).rstrip().partition(":")
-    timeout = dict(zip(names, values, strict=True)).get("timeout", "0")
+    options = dict(zip(names, values, strict=True))
+    timeout, device = options.get("timeout", "0"), _plain(options.get("device", ""))
     try:
         limit_s = float(timeout)
     except ValueError:
@@ -57,4 +62,8 @@ def decode(data: bytes) -> Greeting:
     if not limit_s >= 0:
         raise ProtocolError(f"-timeout={timeout} is not a number of seconds")
     # To TVM's client, zero means no limit.
-    return Greeting(role, key, limit_s if 0 < limit_s < math.inf else None)
+    return Greeting(role, key, limit_s if 0 < limit_s < math.inf else None, device or None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", name[-_NAME_CHARACTERS:])

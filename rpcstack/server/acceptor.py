@@ -116,7 +116,7 @@ class Acceptor:
             raise ProtocolError("its address is outside --allow")
         if await receive_exactly(connection, 4) != handshake.ACCEPTED:
             raise ProtocolError("it does not speak TVM's RPC protocol")
-        role, key, limit_s = await receive_greeting(connection)
+        role, key, limit_s, _ = await receive_greeting(connection)
         expected = self.match_key
         if role != "client" or expected is None or not _same(key, expected):
             raise ProtocolError("it has a wrong key, or a grant that is stale or used")

@@ -69,7 +69,8 @@ class ThroughProxy:
 
     async def _be_paired(self, connection: Connection) -> AdmittedClient:
         connection.keep_alive(*_PROXY_KEEPALIVE_S)
-        await connection.send(handshake.encode(handshake.Greeting("server", self._settings.key)))
+        greeting = handshake.Greeting("server", self._settings.key, device=self._settings.name)
+        await connection.send(handshake.encode(greeting))
         code = await receive_exactly(connection, 4)
         if code != handshake.ACCEPTED:
             problems = {

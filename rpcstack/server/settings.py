@@ -25,7 +25,7 @@ class ServerSettings(Struct, frozen=True):
     heartbeat_s: float = 2.0
     start_s: float = 60.0
     boot: str | None = None  # Of this machine, so that a tracker's record can show reboots.
-    name: str | None = None  # Of a device behind a gateway.
+    name: str | None = None  # Of a device behind a gateway or a proxy.
 
     @property
     def silence_s(self) -> float:

@@ -202,6 +202,8 @@ class Dispatcher:
         del self._requests[request]
         if request.cancelled_caught:
             self._changed.set()
+        elif self._roster[grant.address].is_proxy:
+            await self._use_through_proxy(grant)
         else:
             await self._use(grant)
 
@@ -228,6 +230,25 @@ class Dispatcher:
             self._roster.lost(device)
             if offer.job:
                 self._planner.never_began(offer.job, trio.current_time())
+        self._changed.set()
+
+    async def _use_through_proxy(self, grant: Grant) -> None:
+        """Only the open session shows which device it is, so its job cannot be waited for."""
+        proxy = self._roster[grant.address]
+        if session := await self._devices.enter(grant):
+            offer = _Offer(self._roster.behind(proxy, session.device_name))
+            self._roster.reached(offer.device, trio.current_time())
+            with session:
+                self._offers.append(offer)
+                self._review()
+                if not offer.decided.is_set():
+                    self._offers.remove(offer)
+                    self._changed.set()
+                    await trio.sleep(self._terms.reply_s / 10)  # As in _decide.
+                elif offer.job:
+                    await self._run(offer.job, session)
+        else:
+            self._roster.lost(proxy)
         self._changed.set()
 
     async def _decide(self, offer: _Offer) -> None:

@@ -23,12 +23,13 @@ class Presence(Enum):
 class Device:
     """One address at which the tracker grants sessions. Only the Roster writes to it."""
 
-    address: Address
+    address: Address  # For a server that gives its name behind a proxy, the host is NAME@HOST.
     name: str | None = None  # A gateway's device has one.
     presence: Presence = Presence.HERE
     missing_since: float | None = None
     was_listed: bool = False
     is_proxy: bool = False  # Any of several devices may answer there.
+    is_behind_proxy: bool = False  # No summary says whether it is still there.
     count: int = 1  # The most that have been seen there at once.
     jobs: int = 0  # Ours, at this moment.
     idle_since: float = -math.inf  # When our last job there ended.
@@ -61,6 +62,16 @@ class Roster:
     def __getitem__(self, address: Address) -> Device:
         return self._known.get(address) or self._known.setdefault(address, Device(address))
 
+    def behind(self, proxy: Device, name: str | None) -> Device:
+        """The one that has answered there. Those that give no name all count as the proxy."""
+        if not name:
+            return proxy
+        if not proxy.was_seen:
+            proxy.presence = Presence.GONE
+        device = self[proxy.address._replace(host=f"{name}@{proxy.address.host}")]
+        device.is_behind_proxy = True
+        return device
+
     def present(self) -> list[Device]:
         return [device for device in self if not device.is_gone]
 
@@ -76,7 +87,8 @@ class Roster:
         for device in self:
             device.was_listed |= device in listed
             device.name = listed.get(device, device.name)
-            is_there = device in listed and device.presence is Presence.HERE
+            is_listed = device in listed or device.is_behind_proxy
+            is_there = is_listed and device.presence is Presence.HERE
             if device.jobs or device is granted or is_there:
                 device.missing_since = None
             elif device.missing_since is None:

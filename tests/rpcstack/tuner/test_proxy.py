@@ -10,16 +10,23 @@ from tests.daemons import OURS, STOCK, summary, until
 
 pytestmark = pytest.mark.tvm
 
-SOURCE = "import os\ndef f(): return {} / (os.environ['STATE'] == 'well')"
+SOURCE = "import os\ndef f(): return {} / dict(well=1, sick=0, fast=10)[os.environ['STATE']]"
+
+# Our server without its name, as a stock one is.
+NAMELESS = (
+    "import runpy; from rpcstack.protocol import handshake; encode = handshake.encode; "
+    "handshake.encode = lambda greeting: encode(greeting._replace(device=None)); "
+    "runpy.run_module('rpcstack', run_name='__main__')"
+)
 
 
-def tune_behind_a_proxy(daemons, states, candidates):
+def tune_behind_a_proxy(daemons, states, candidates, server=("-c", NAMELESS, "server"), **options):
     tracker = daemons.tracker()
     proxy = daemons.start([*STOCK["proxy"], f"--tracker={tracker.address}", "--web-port=0"])
     until(proxy.is_listening)
     for state in states:
         flags = ["--through-proxy", "--host=127.0.0.1", "--key=board", "--runtime=python"]
-        daemons.start([*OURS["server"], *flags], port=proxy.address.port, env={"STATE": state})
+        daemons.start([*server, *flags], port=proxy.address.port, env={"STATE": state})
     until(lambda: summary(tracker.address).queue("board").free == len(states))
 
     async def build(candidate):
@@ -31,7 +38,9 @@ def tune_behind_a_proxy(daemons, states, candidates):
 
     async def run():
         with Devices(LinuxHost(), tracker.address, "board", give_up_s=30) as devices:
-            return await tune(devices, candidates, build, measure, shape=Shape(measurers=1))
+            return await tune(
+                devices, candidates, build, measure, shape=Shape(measurers=1), **options
+            )
 
     return trio.run(run)
 
@@ -49,3 +58,12 @@ def test_a_sick_device_there_rests_nobody_and_convicts_nobody(daemons, caplog):
     assert {one.outcome for one in trials} <= {"ok", "set-aside"}
     assert {one.value - one.index for one in trials if one.outcome == "ok"} == {1}
     assert "resting" not in caplog.text
+
+
+def test_our_servers_there_are_told_apart_so_no_false_timing_is_kept(daemons, caplog):
+    states = ["fast", "sick", "well", "well"]
+    trials = tune_behind_a_proxy(daemons, states, range(1, 9), OURS["server"], seconds=float)
+
+    assert [one.value for one in trials] == list(range(1, 9))
+    assert "takes 0.1 times as long" in caplog.text
+    assert "cannot be told apart" not in caplog.text
