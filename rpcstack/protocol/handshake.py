@@ -37,7 +37,7 @@ def encode(greeting: Greeting) -> bytes:
     text = f"{greeting.role}:{greeting.key}"
     if greeting.limit_s is not None:
         text += f" -timeout={whole_limit(greeting.limit_s) or 0}"
-    if greeting.device:
+    if greeting.device and greeting.key:  # Or TVM's proxy would take it for the key.
         text += f" -device={_plain(greeting.device)}"
     return ACCEPTED + frame(I32, text.encode())
 
