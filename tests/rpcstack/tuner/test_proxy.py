@@ -65,5 +65,5 @@ def test_our_servers_there_are_told_apart_so_no_false_timing_is_kept(daemons, ca
     trials = tune_behind_a_proxy(daemons, states, range(1, 9), OURS["server"], seconds=float)
 
     assert [one.value for one in trials] == list(range(1, 9))
-    assert "takes 0.1 times as long" in caplog.text
+    assert ("resting" in caplog.text, "speed 10.00" in caplog.text) == (True, True)
     assert "cannot be told apart" not in caplog.text
