@@ -30,7 +30,7 @@ class KernelCall:
             return interpreter.run(*self.arguments)
         except Exception as error:
             # Any other was raised into the job by its system, which must get it back as it is.
-            if isinstance(error, interpreter.KernelError) or getattr(error, "errno", None):
+            if isinstance(error, interpreter.OwnError) or getattr(error, "errno", None):
                 raise JobFailed(repr(error)) from None
             raise
 

@@ -23,7 +23,7 @@ MEDDLED_UMASK, MEDDLED_PRIORITY = 0o071, 3
 libc = ctypes.CDLL(None)
 
 
-class KernelError(Exception):
+class OwnError(Exception):
     """What the step `fail` raises."""
 
 
@@ -69,7 +69,7 @@ def run(beat_path: str, job: int, seed: int, program: str) -> str:
             else:
                 misbehave(beats, operation, amount)
     except BaseException as error:  # Some systems end a job by raising an error inside it.
-        beats.beat("done" if isinstance(error, KernelError) else "interrupted")
+        beats.beat("done" if isinstance(error, OwnError) else "interrupted")
         raise
     beats.beat("done")
     return f"{answer} {seconds:.9f} " + "x" * padding
@@ -108,7 +108,7 @@ def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
     elif operation == "signal":
         crash(int(amount))
     elif operation == "fail":
-        raise KernelError(os.strerror(int(amount)) if amount else "this kernel fails on purpose")
+        raise OwnError(os.strerror(int(amount)) if amount else "this job fails on purpose")
     else:
         be_careless(operation, int(amount))
 
@@ -175,7 +175,7 @@ def inspect() -> None:
         "timer": signal.alarm(0),
     }
     if changed := [name for name, is_changed in traces.items() if is_changed]:
-        raise KernelError(f"an earlier job has changed this process's {changed[0]}")
+        raise OwnError(f"an earlier job has changed this process's {changed[0]}")
 
 
 def wake_after(seconds: float) -> None:

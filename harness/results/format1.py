@@ -140,7 +140,7 @@ def _finding(old: Finding, declared: tuple[str, ...]) -> Finding:
         return old
 
     def placed(one: Evidence) -> Evidence:
-        if "still waiting" in one.text:
+        if check.guarantee == g.REASON_GIVEN and "still waiting" in one.text:
             return structs.replace(one, guarantee=g.CALLER_ANSWERED)
         is_a_survivor = check.guarantee == g.WORK_STOPS or one.text.startswith("left behind")
         return structs.replace(one, guarantee=declared[0]) if is_a_survivor and declared else one

@@ -177,7 +177,7 @@ async def test_the_disk_fills_during_an_upload(farm):
     The error is clear, is not held against the candidate, and costs only that upload.
     """
     if "no-error-on-full-disk" in farm.target.traits:
-        pytest.skip("its server reports no failed write, and nothing verifies an upload for it")
+        pytest.skip("its target file has the trait no-error-on-full-disk; take that out to try it")
     device = await farm.add_device()
     async with farm.during(faults.DiskFull(), device):
         large, small = await farm.attempt(large_upload), await farm.attempt(good)

@@ -9,8 +9,9 @@ import trio
 from harness.explore.plan import Plan
 from harness.lookup import find_target
 from harness.report import write_reports
+from harness.report.changes import find_changes
 from harness.results import Run
-from harness.results.expectations import Expectations
+from harness.results.expectations import Expectations, update_expectations
 from harness.tvm.night import read_night
 from harness.tvm.night.account import QueueAccount
 from harness.tvm.simulation.target import Simulation
@@ -19,6 +20,7 @@ from rpcstack.host.linux.boards.reboot_file import RebootFile
 from rpcstack.tuner import Journal, Trial
 
 ONE = Path(__file__).with_name("1")
+POOL, TWO = ONE / "process-pool", ONE.with_name("2")
 
 
 def test_results_and_expectations(tmp_path):
@@ -27,6 +29,38 @@ def test_results_and_expectations(tmp_path):
     assert "sim: 1 violated" in write_reports([run], tmp_path)
     assert not result.is_as_expected
     assert Expectations.read(ONE / "expected.toml").apply(result).is_as_expected
+
+
+def test_a_baseline_from_before_the_scenarios_were_renamed(tmp_path):
+    old, new = Run.read(POOL / "results.json"), Run.read(TWO / "results.json")
+
+    def judged(run):
+        return {
+            one.scenario: ([(own.id, own.guarantees) for own in one.violations], one.answer)
+            for one in run.results
+            if one.skipped is None
+        }
+
+    assert (len(old.results), len(judged(old))) == (10, 4)
+    assert judged(old) == judged(new)
+    assert find_changes([new], [old]) == ([], [], [])
+    assert "work-stops            broken (in 1 scenario)" in write_reports([old], tmp_path)
+
+
+@pytest.mark.parametrize("folder", [POOL, TWO], ids=["format 1", "format 2"])
+def test_expectations_accept_todays_results(folder):
+    known = Expectations.read(folder / "known.toml")
+    assert all(known.apply(one).is_as_expected for one in Run.read(TWO / "results.json").results)
+
+
+def test_writing_old_expectations_again_renames_even_the_scenarios_that_did_not_run(tmp_path):
+    text = (POOL / "known.toml").read_text().replace('dead"]', "dead\"]  # It's known.")
+    (path := tmp_path / "known.toml").write_text(text)
+    results = Run.read(TWO / "results.json").results
+    update_expectations(path, [one for one in results if "sleeps" not in one.scenario])
+
+    assert Expectations.read(path) == Expectations.read(TWO / "known.toml")
+    assert '::test_a_job[sleeps and counts]" = ["job is dead"]  # It\'s known.' in path.read_text()
 
 
 def test_a_replay_file():

@@ -234,7 +234,7 @@ static int misbehave(Pulse *pulse, const char *operation, double amount) {
   else if (!strcmp(operation, "exit")) _exit(amount);
   else if (!strcmp(operation, "signal")) raise(amount), signal(amount, SIG_DFL), raise(amount);
   else if (!strcmp(operation, "fail"))
-    return fail(amount ? strerror(amount) : "this kernel fails on purpose");
+    return fail(amount ? strerror(amount) : "this job fails on purpose");
   else return be_careless(operation, amount);
   return 0;
 }

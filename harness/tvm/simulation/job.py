@@ -176,7 +176,7 @@ class SimJob:
                 padding = int(amount)
             elif operation == "fail":
                 running.done_at = trio.current_time()
-                why = failure(int(amount)) if amount else "this kernel fails on purpose"
+                why = failure(int(amount)) if amount else "this job fails on purpose"
                 return packets.Raised(f"ValueError: {why}")
             else:
                 await self._misbehave(job, operation, amount)

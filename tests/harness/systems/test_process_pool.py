@@ -3,8 +3,9 @@ import multiprocessing
 import pytest
 
 from harness.kernels.library import FAULTY
+from harness.report.verdicts import judge_targets
 from harness.results import Run
-from tests.harness.runs import run, troubles
+from tests.harness.runs import FARM_WORDS, run, troubles
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +14,7 @@ BREAKS = ["service returns", "work continues"]
 
 
 def test_hung_jobs_live_on_and_a_dead_worker_breaks_the_pool(tmp_path):
-    ran, results = run(tmp_path, "process-pool")
+    ran, results = run(tmp_path, "process-pool", "", "--write-expected=k", "--junitxml=j")
     expected = {kernel.name: LIVES_ON for kernel in FAULTY if kernel.fate == "hangs"}
     expected |= {
         kernel.name: ["client told why", *BREAKS]
@@ -31,7 +32,7 @@ def test_hung_jobs_live_on_and_a_dead_worker_breaks_the_pool(tmp_path):
         "a_batch_through_hangs_and_crashes": ["client told why", *BREAKS],
         "closes others' descriptors": BREAKS,
         "writes to others' descriptors": BREAKS,
-        "kill_worker_ends_the_hang_and_the_server_goes_on": LIVES_ON,
+        "a_hang_among_good_jobs": LIVES_ON,
     }
     if multiprocessing.get_start_method() == "forkserver":  # From Python 3.14.
         expected["writes to others' descriptors"] = [*BREAKS, "nothing leaks"]
@@ -45,11 +46,15 @@ def test_hung_jobs_live_on_and_a_dead_worker_breaks_the_pool(tmp_path):
         "raises an error",
         "lowers a limit of its process",
         "prints at length",
-        "jobs_that_finish_just_inside_their_limit",
+        "two_jobs_end_just_inside_their_limit",
     }
     assert "not usable anymore" in results["segfaults"].violations[1].summary
-    reasons = {one.skipped for one in Run.read(tmp_path / "reports/results.json").results}
-    assert "process-pool lacks the capability 'tracker'" in reasons
+    (target,) = judge_targets([Run.read(tmp_path / "reports/results.json")])
+    kept = [name for name, one in target.scores.items() if one.standing == "kept"]
+    assert kept == ["caller-answered", "good-work-unharmed", "service-recovers"]
+    assert "All 28 scenarios ran" in ran.stdout
+    written = [(tmp_path / name).read_text() for name in ("k", "j", "reports/summary.md")]
+    assert not FARM_WORDS.findall("".join([ran.stdout, *written]))
 
 
 def test_with_one_worker_a_hang_stops_all_service(tmp_path):
