@@ -38,8 +38,13 @@ _SHOWN_BY_HEALING = GOOD_WORK_UNHARMED, SERVICE_RECOVERS
 
 def tried_by(declared: Sequence[str]) -> set[str]:
     """All the guarantees whose scenario this is, given those that it was written for."""
+    return {*_OWED_TO_ANY_CALLER, *shown_by_finishing(declared)}
+
+
+def shown_by_finishing(declared: Sequence[str]) -> set[str]:
+    """Those that a scenario must reach its end to show. Each call is judged by itself."""
     is_ordinary = not any(name in HAZARDS for name in declared)
-    return {*declared, *_OWED_TO_ANY_CALLER, *(_SHOWN_BY_HEALING if is_ordinary else ())}
+    return {*declared, *(_SHOWN_BY_HEALING if is_ordinary else ())}
 
 
 def hazard_among(guarantees: Sequence[str]) -> str:

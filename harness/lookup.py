@@ -52,9 +52,7 @@ def _from_file(path: Path, folder: Path, title: str) -> Target:
             return ProcessFarm(path.stem, file, folder)
         file.vet_as_no_farm()
         choice = _choose_driver(file.driver, file.job)
-        system = choice.knowing(file.addresses if file.programs else {}).describe(
-            folder, file.environment
-        )
+        system = choice.describe(folder, file.environment, file.addresses)
         return DrivenTarget(path.stem, FarmFile.read(path, system.limits), folder, choice, system)
     except ValueError as error:
         raise WrongUse(f"cannot use the {title}: {error}") from None

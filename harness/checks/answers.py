@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.checks.check import HELD, Case, Harm, Violation, check
-from harness.guarantees import CALLER_ANSWERED, REASON_GIVEN
+from harness.guarantees import CALLER_ANSWERED, GOOD_WORK_UNHARMED, REASON_GIVEN
 from harness.history import History, Job
 from harness.history.events import JobOutcome
 from harness.kernels import Fate
@@ -46,6 +46,15 @@ def client_told_why(history: History) -> Iterator[Case]:
             problem = f"its {client} {heard}: {ended.message}"
         guarantee = CALLER_ANSWERED if is_late or ended.silent else REASON_GIVEN
         yield Violation(ended.t, job.device, f"{job}: {problem}", guarantee) if problem else HELD
+        if problem and job.began.fate == "returns" and _has_lost_its_result(history, job):
+            text = f"{job} was a good job, and its {client} did not get its result"
+            yield Violation(ended.t, job.device, text, GOOD_WORK_UNHARMED)
+
+
+def _has_lost_its_result(history: History, job: Job) -> bool:
+    ended = job.ended
+    is_whole = ended.outcome == "ok" and ended.answer == job.began.answer
+    return not (is_whole or job.began.stalls or history.is_disturbed(job))
 
 
 def _is_excused(history: History, job: Job) -> bool:

@@ -1,6 +1,7 @@
 """Which scenario a test is: its names, its title, and the command that runs it again."""
 
 import inspect
+import re
 
 import pytest
 
@@ -38,7 +39,8 @@ def identify(item: pytest.Function, chosen: ChosenTarget, demands: Demands) -> R
         words=target.words,
         about=about,
         guarantees=demands.guarantees,
-        required=target.required,
+        # A user's own that runs at all is judged by everything that it names.
+        required=target.required + (() if is_shipped(item) else demands.guarantees),
         catalogue=chosen.catalogue if is_shipped(item) and demands.guarantees else None,
     )
 
@@ -48,6 +50,13 @@ def names_of(item: pytest.Item, scenario: str) -> set[str]:
     in_file = f"{item.path.name}::{item.name}"
     names = {scenario, in_file, former_name(scenario), former_name(in_file)}
     return {item.nodeid, item.name, former_name(in_file).partition("::")[2], *names}
+
+
+def former_keywords(item: pytest.Item) -> set[str]:
+    """The words of -k that name it as it once was. A plain one, like "kill", means what it says."""
+    former = former_name(f"{item.path.name}::{item.name}")
+    words = re.findall(r"[^\s()]+", item.config.getoption("keyword"))
+    return {word for word in words if word in former and re.search("kernel|[_-]", word)}
 
 
 def _describe(item: pytest.Function, case: str) -> tuple[str, str]:

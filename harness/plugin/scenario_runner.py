@@ -18,15 +18,14 @@ from harness.farm.farm import Farm
 from harness.guarantees import tried_by, vet_guarantees
 from harness.lookup import GUARANTEES
 from harness.plugin.async_plugins import claim_test, claiming_fixture, is_repeated_by_anyio
-from harness.plugin.identity import identify, is_shipped, names_of
+from harness.plugin.identity import former_keywords, identify, is_shipped, names_of
 from harness.plugin.targets import ChosenTarget, TargetChooser
 from harness.report import vet_folder
 from harness.report.terminal import explain
 from harness.results import Result
 from harness.results.expectations import Expectations
-from harness.results.format1 import former_name
 from harness.runner import SCENARIO_RAN, run_scenario
-from harness.runner.catalogue import Demands
+from harness.runner.catalogue import Demands, catalogue_folder
 from harness.tvm.simulation.target import Simulation
 from harness.userfiles import vet_output
 from pytest_rpcharness import RESULT_ATTRIBUTE
@@ -81,10 +80,17 @@ class ScenarioRunner:
         """Those of the flag. Any other is tried before its first scenario."""
         with _as_usage_error():
             vet_guarantees(self._config.getoption("rpc_require"), GUARANTEES)
-            if self._config.getoption("rpc_target"):
-                for chosen in self._targets.default():
-                    if chosen.problem:
-                        raise WrongUse(chosen.problem)
+            if not self._config.getoption("rpc_target"):
+                return
+            is_catalogue = catalogue_folder().resolve() in map(
+                Path.resolve, map(Path, self._config.args)
+            )
+            for chosen in self._targets.default():
+                if is_catalogue and not chosen.catalogue.size:  # It would never be mentioned.
+                    required = " or ".join(chosen.target.description.required)
+                    raise WrongUse(f"no scenario tries {required} on {chosen.name}")
+                if chosen.problem:
+                    raise WrongUse(chosen.problem)
 
     # Collecting
 
@@ -97,7 +103,7 @@ class ScenarioRunner:
         metafunc.parametrize(fixture, targets, indirect=True, ids=[one.name for one in targets])
 
     def belongs(self, item: pytest.Function) -> bool:
-        """Whether it is in its target's catalogue. One that is not is never listed or counted."""
+        """Whether it is in its target's catalogue. A user's own is skipped if not, to say why."""
         if not (chosen := _target_of(item)):
             return True
         with _as_usage_error():
@@ -109,7 +115,7 @@ class ScenarioRunner:
             demands, target = Demands.of(item.iter_markers()), chosen.target.description
             vet_guarantees(demands.guarantees, GUARANTEES)
         is_required = not tried_by(demands.guarantees).isdisjoint(target.required)
-        return demands.apply_to(target) and (is_required or not demands.guarantees)
+        return not is_shipped(item) or (demands.apply_to(target) and is_required)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -117,7 +123,7 @@ class ScenarioRunner:
             if isinstance(item, pytest.Function) and (chosen := _target_of(item)):
                 demands = Demands.of(item.iter_markers())
                 item.stash[_SCENARIO] = _Scenario(chosen, demands, identify(item, chosen, demands))
-                item.extra_keyword_matches.add(former_name(f"{item.path.name}::{item.name}"))
+                item.extra_keyword_matches |= former_keywords(item)
                 if inspect.iscoroutinefunction(item.function):
                     claim_test(item, partial(self._run, item.stash[_SCENARIO]))
         named = self._config.getoption("rpc_scenario") or ()
@@ -151,6 +157,9 @@ class ScenarioRunner:
         )
         if not is_tried and scenario.chosen.problem:
             pytest.fail(scenario.chosen.problem, pytrace=False)
+        target = scenario.chosen.target.description
+        if not is_shipped(item) and (why := scenario.demands.unmet_by(target)):
+            pytest.skip(why)
         scenario.farm = Farm(scenario.chosen.target, self._seed)
         return scenario.farm
 

@@ -39,7 +39,7 @@ class ChosenTarget:
 
     @cached_property
     def problem(self) -> str | None:
-        """Found by starting it once, unless its programs are this package's own."""
+        """It is started once to see, unless its programs are this package's own."""
         if self.argument not in DEFAULT:
             farm = Farm(self.target)
             try:
@@ -86,8 +86,9 @@ class TargetChooser:
         if argument not in self._found:
             chosen = ChosenTarget(target := find_target(name, folder), argument)
             if required := self._config.getoption("rpc_require"):
-                own = tuple(name for name in required if name in target.description.guarantees)
-                target.description = structs.replace(target.description, required=own)
+                if lacking := set(required).difference(target.description.guarantees):
+                    raise WrongUse(f"{chosen.name} has no guarantee {min(lacking)} to require")
+                target.description = structs.replace(target.description, required=tuple(required))
             if any(chosen.name == other.name for other in self._found.values()):
                 raise WrongUse(f"two targets are named {chosen.name}; set name in {name}")
             if chosen.target.description.most_devices and self._count_workers() > 1:

@@ -32,25 +32,11 @@ def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
     changes = Changes([], [], [])
     for identity, scenario in now.items():
         old = before.get(identity)
-        known = old.troubles if old else {}
-        news = [
-            f"'{name}' is {how}"
-            for (check, how), name in scenario.troubles.items()
-            if (check, how) not in known and scenario.decides(check)
-        ]
-        if old and _is_ever_skipped(scenario) and not _is_ever_skipped(old):
-            news.append("it is skipped")
-        if news:
+        if news := _worse(scenario, old):
             text = ", ".join(news) + " (not in the baseline)" * (not old)
             changes.regressed.append(_change(scenario, text))
-        # In a scenario that still fails, a check may merely have had nothing to judge.
-        held = {
-            one.id for e in scenario.entries for one in e.result.findings if one.verdict == "held"
-        }
-        held -= {check for check, _ in scenario.troubles}
-        is_held = scenario.outcome == "held"
-        if mended := [name for (check, _), name in known.items() if check in held or is_held]:
-            text = ", ".join(f"'{check}' no longer fails" for check in dict.fromkeys(mended))
+        if mended := old and _mended(scenario, old):
+            text = ", ".join(f"'{check}' no longer fails" for check in mended)
             changes.fixed.append(_change(scenario, text))
     gone = [
         old for identity, old in before.items() if identity not in now and old.outcome != "skipped"
@@ -70,6 +56,31 @@ def find_changes(runs: list[Run], baseline: list[Run]) -> Changes:
     return changes
 
 
+def _worse(now: Scenario, old: Scenario | None) -> list[str]:
+    known = old.troubles if old else []
+    # Format 1 named no guarantees, so those that it is given on opening are only a guess.
+    is_exact = not old or all(entry.result.required is not None for entry in old.entries)
+    news = []
+    for one in (one for one in now.troubles if one.decides):
+        same = [own.guarantee for own in known if (own.id, own.verdict) == (one.id, one.verdict)]
+        if not same:
+            news.append(f"'{one.check}' is {one.verdict}")
+        elif is_exact and one.guarantee not in same:
+            news.append(f"'{one.check}' now counts against {one.guarantee or 'every guarantee'}")
+    if old and _is_ever_skipped(now) and not _is_ever_skipped(old):
+        news.append("it is skipped")
+    if is_exact and _is_ever_stuck(now) and not (news or (old and _is_ever_stuck(old))):
+        news.append("it is stuck before it shows what is required")
+    return list(dict.fromkeys(news))
+
+
+def _mended(now: Scenario, old: Scenario) -> list[str]:
+    # In a scenario that still fails, a check may merely have had nothing to judge.
+    findings = (one for entry in now.entries for one in entry.result.findings)
+    held = {one.id for one in findings if one.verdict == "held"} - {one.id for one in now.troubles}
+    return sorted({one.check for one in old.troubles if one.id in held or now.outcome == "held"})
+
+
 def _change(scenario: Scenario, text: str) -> Change:
     entry = scenario.worst
     anchor = None if scenario.outcome == "skipped" else entry.anchor
@@ -82,3 +93,7 @@ def _by_identity(runs: list[Run]) -> dict[tuple[str, str], Scenario]:
 
 def _is_ever_skipped(scenario: Scenario) -> bool:
     return any(entry.result.skipped is not None for entry in scenario.entries)
+
+
+def _is_ever_stuck(scenario: Scenario) -> bool:
+    return any(one.is_stuck and one.decides(one.unshown) for _, one, _ in scenario.entries)

@@ -24,6 +24,16 @@ class Entry(NamedTuple):
         return self.result.title or self.result.scenario
 
 
+class Trouble(NamedTuple):
+    """A check that is violated or in doubt, with one guarantee that it counts against."""
+
+    id: str
+    verdict: str
+    guarantee: str
+    check: str  # Its name, in the system's words.
+    decides: bool
+
+
 class Scenario(NamedTuple):
     """One scenario on one target. It is as bad as its worst run."""
 
@@ -37,21 +47,15 @@ class Scenario(NamedTuple):
     def outcome(self) -> Outcome:
         return self.worst.result.outcome
 
-    def decides(self, check_id: str) -> bool:
-        """Whether trouble with this check is trouble with something that is required."""
-        return any(
-            result.decides(one.guarantees)
+    @property
+    def troubles(self) -> list[Trouble]:
+        """Of all its runs."""
+        return [
+            Trouble(one.id, one.verdict, guarantee, one.check, result.decides([guarantee]))
             for _, result, _ in self.entries
             for one in (*result.violations, *result.doubts)
-            if one.id == check_id
-        )
-
-    @property
-    def troubles(self) -> dict[tuple[str, str], str]:
-        """The name of each check that is violated or in doubt in some run, by id and verdict."""
-        results = (entry.result for entry in self.entries)
-        findings = (one for result in results for one in (*result.violations, *result.doubts))
-        return {(one.id, one.verdict): one.check for one in findings}
+            for guarantee in one.guarantees
+        ]
 
 
 def in_order(runs: list[Run]) -> list[Run]:

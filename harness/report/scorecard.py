@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from harness.guarantees import tried_by
 from harness.report.entries import Entry, Scenario
-from harness.results.result import Promise
+from harness.results.result import Catalogue, Promise, Result
 
 Standing = Literal["kept", "broken", "not shown", "does not apply"]
 
@@ -43,17 +43,25 @@ class Score(NamedTuple):
         return ", ".join(details)
 
 
+def catalogues_of(results: list[Result]) -> list[Catalogue]:
+    """Part of a run of format 1 could not tell which scenarios apply, so it yields to any other."""
+    exact = [one for one in results if one.catalogue and one.required is not None]
+    return list(dict.fromkeys(one.catalogue for one in exact or results if one.catalogue))
+
+
 def score(scenarios: list[Scenario]) -> list[Score]:
     """Empty for a soak, say, which tries no catalogue."""
     results = [entry.result for scenario in scenarios for entry in scenario.entries]
-    listed = [(result, result.catalogue) for result in results if result.catalogue]
+    listed = [result for result in results if result.catalogue]
     promises: dict[str, Promise] = {}
-    for _, catalogue in listed:  # Runs may differ, and the one that asks for most is right.
+    for catalogue in catalogues_of(
+        results
+    ):  # Runs may differ, and the one that asks for most is right.
         for one in catalogue.promises:
             known = promises.setdefault(one.guarantee, one)
             promises[one.guarantee] = max(known, one, key=lambda own: own.scenarios)
     return [
-        _score(promise, scenarios, any(result.decides([name]) for result, _ in listed))
+        _score(promise, scenarios, any(result.decides([name]) for result in listed))
         for name, promise in promises.items()
     ]
 

@@ -8,7 +8,7 @@ from harness.guarantees import USUALLY_REQUIRED
 from harness.history.description import QUESTION
 from harness.report.causes import Cause, find_causes
 from harness.report.entries import WORST_FIRST, Entry, Scenario, scenarios_of
-from harness.report.scorecard import Score, score
+from harness.report.scorecard import Score, catalogues_of, score
 from harness.results import Run
 from harness.results.result import Outcome, Result
 
@@ -52,7 +52,7 @@ class TargetVerdict:
 
     @cached_property
     def _size(self) -> int:
-        return max(one.catalogue.size if one.catalogue else 0 for one in self.results)
+        return max((one.size for one in catalogues_of(self.results)), default=0)
 
     @property
     def not_run(self) -> int:

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from harness.checks.check import Finding
-from harness.guarantees import tried_by
+from harness.guarantees import shown_by_finishing, tried_by
 from harness.history.description import QUESTION, Description, Words
 from harness.history.ledger import Ledger
 from harness.results.answers import Answer
@@ -64,7 +64,8 @@ class Result(Struct, frozen=True):
     devices: list[DeviceAccount] = []  # Worst first.
     about: str = ""  # More than its title says.
     guarantees: tuple[str, ...] = ()  # That it was written for.
-    required: tuple[str, ...] | None = None  # None: whatever it finds decides.
+    # None: whatever it finds decides, as in a soak or in format 1, which named no guarantees.
+    required: tuple[str, ...] | None = None
     catalogue: Catalogue | None = None  # If it is part of one.
     is_stuck: bool = False  # A violation kept it from its end.
 
@@ -93,7 +94,9 @@ class Result(Struct, frozen=True):
         names = {name for doubt in self.doubts for name in doubt.guarantees}
         if "" in names or (self.outcome == "inconclusive" and not names):
             return names | tried_by(self.guarantees) | {""}
-        return names | ({*self.guarantees} or {""} if self.is_stuck else set())
+        if self.is_stuck:
+            names |= shown_by_finishing(self.guarantees) if self.guarantees else {""}
+        return names
 
     def decides(self, guarantees: Iterable[str]) -> bool:
         """Whether trouble with any of these counts towards the answer and the exit status."""

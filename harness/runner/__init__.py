@@ -14,7 +14,7 @@ from harness.checks.check import Check, Evidence, Finding, attribute, check_id
 from harness.checks.death import job_is_dead
 from harness.errors import OutOfReach, Stuck, Unsupported, WrongUse
 from harness.farm.farm import Farm
-from harness.guarantees import HAZARDS, hazard_among
+from harness.guarantees import HAZARDS, hazard_among, vet_guarantees
 from harness.history import History
 from harness.history.ledger import draw_up
 from harness.results import Result
@@ -100,8 +100,9 @@ def run_scenario(
     hazard = hazard_among(guarantees) if guarantees else _only_hazard(history)
     findings = [
         attribute(check(history), check.guarantee, hazard)
-        for check in (*(farm.system.checks if checks is None else checks), *farm.extra_checks)
+        for check in (farm.system.checks if checks is None else checks)
     ]
+    findings += [_judge_by_added(check, history) for check in farm.extra_checks]
     if not is_healed:
         findings = list(map(_withdraw, findings))
     is_explained = any(finding.verdict == "violated" for finding in findings)
@@ -114,6 +115,15 @@ def run_scenario(
                 findings.insert(0, _withdraw(finding))
     findings = _apply_controls(advise(findings, history), farm.must_violate)
     return JudgedHistory(history, findings, any(isinstance(one, Stuck) for _, one in mishaps))
+
+
+def _judge_by_added(check: Check, history: History) -> Finding:
+    """It names its own guarantee. A misspelt one would never be required, and so never fail."""
+    finding = attribute(check(history), check.guarantee, hazard="")
+    if finding.verdict != "not applicable":
+        named = filter(None, (check.guarantee, *finding.guarantees))
+        vet_guarantees(named, history.target.guarantees)
+    return finding
 
 
 def _only_hazard(history: History) -> str:

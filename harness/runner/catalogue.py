@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from harness.errors import WrongUse
 from harness.history.description import Capability, Description, vet_capabilities
 from harness.results.result import Catalogue
 
@@ -32,6 +33,8 @@ class Demands(NamedTuple):
         needs = [mark for mark in marks if mark.name == "rpc_needs"]
         capabilities = tuple(name for mark in needs for name in mark.args)
         vet_capabilities(*capabilities)
+        if strange := {key for mark in needs for key in mark.kwargs} - {"policy"}:
+            raise WrongUse(f"rpc_needs takes capabilities and policy=, and no {min(strange)}=")
         policies = tuple(filter(None, (mark.kwargs.get("policy") for mark in needs)))
         return cls(declared, capabilities, policies)
 
@@ -39,6 +42,14 @@ class Demands(NamedTuple):
         """One that needs only what the user could add does apply, and its skip says how."""
         within_reach = {*target.capabilities, *target.obtainable}
         return within_reach.issuperset(self.needs) and {*self.policies} <= {*target.policies}
+
+    def unmet_by(self, target: Description) -> str | None:
+        """Why a user's own scenario is skipped. A capability that is lacking says so itself."""
+        if lacking := set(self.policies).difference(target.policies):
+            return f"{target.name} has no policy {min(lacking)}"
+        if self.guarantees and set(self.guarantees).isdisjoint(target.required):
+            return f"{self.guarantees[0]} is not required of {target.name}; see --rpc-require"
+        return None
 
 
 def catalogue_folder() -> Path:

@@ -56,6 +56,7 @@ def _vet(file: TargetFile, folder: Path, system: System) -> bool:
     """Return whether its servers are started with one limit for all jobs."""
     used = file.vet(folder, _OWN_PLACEHOLDERS)
     known = [name for name in (*PLACEHOLDERS, *_OWN_PLACEHOLDERS) if name != "work_dir"]
+    known += file.addresses
     if system.broker:
         file.vet_command("the driver's broker", system.broker, known, folder)
     vet_placeholders("the driver's environment", tuple(system.environment.values()), known)

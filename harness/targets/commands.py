@@ -9,6 +9,9 @@ from pathlib import Path
 
 from rpcstack import commands
 
+# To nginx and to a shell, ${host} is a variable of their own.
+_IN_TEXT = re.compile(r"\{\{(?P<doubled>[\w-]+)\}\}|(?<!\$)\{(?P<name>[\w-]+)\}")
+
 
 def fill(command: Sequence[str], /, **values: object) -> list[str]:
     return commands.fill(command, **values, python=sys.executable)
@@ -43,10 +46,17 @@ def vet_program(where: str, program: str, folder: Path, search_path: str | None 
         raise ValueError(f"{where} runs {program!r}, which is missing or not executable{hint}")
 
 
-def fill_known(text: str, values: Mapping[str, object]) -> str:
-    """For text whose other braces are its own, as in a config file. Doubled ones stay too."""
+def placeholders_in(text: str) -> set[str]:
+    """Those that `fill_known` would fill, if it knew them."""
+    return {found["name"] for found in _IN_TEXT.finditer(text) if found["name"]}
+
+
+def fill_known(text: str, values: Mapping[str, object], *, undouble: bool = False) -> str:
+    """For text whose other braces are its own, as in a config file."""
 
     def value_of(found: re.Match[str]) -> str:
-        return str(values.get(found[1], found[0]))
+        if undouble and found["doubled"] in values:
+            return found[0][1:-1]
+        return str(values.get(found["name"], found[0]))
 
-    return re.sub(r"\{\{[\w-]+\}\}|\{([\w-]+)\}", value_of, text)
+    return _IN_TEXT.sub(value_of, text)

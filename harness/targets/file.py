@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, structs
 from harness.errors import WrongUse
 from harness.guarantees import vet_guarantees
 from harness.history.description import Capability, Description, Limits, Trait
-from harness.targets.commands import fill, vet_placeholders, vet_program
+from harness.targets.commands import fill, placeholders_in, vet_placeholders, vet_program
 from harness.userfiles import read_text, read_versioned
 from rpcstack.commands import Command
 from rpcstack.protocol.address import Address
@@ -80,9 +80,10 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
         return structs.replace(file, limits=limits)
 
     @property
-    def addresses(self) -> dict[str, object]:
-        """The placeholders that name its programs, with stand-ins for their values."""
-        return addresses_as_values(dict.fromkeys((*self.programs, SERVER), Address(self.host, 1)))
+    def addresses(self) -> list[str]:
+        """The placeholders that name its programs and, if it has any, its server."""
+        names = (*self.programs, SERVER) if self.programs else ()
+        return list(addresses_as_values(dict.fromkeys(names, Address(self.host, 0))))
 
     def complete(self, description: Description) -> Description:
         """Add what it says to what its system does."""
@@ -111,13 +112,13 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
         """
         if self.limits.hang_s < 5 * (self.limits.session_s + self.limits.grace_s):
             raise ValueError("limits.hang_s must be at least 5 times session_s plus grace_s")
-        known = *PLACEHOLDERS, *of_all, *(self.addresses if self.programs else ())
+        known = *PLACEHOLDERS, *of_all, *self.addresses
         used: set[str] = set()
         for name, program in self.programs.items():
             if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name) or _TAKEN.fullmatch(name):
                 raise ValueError(
-                    f"[programs.{name}] needs another name: a word of letters and digits that is "
-                    "no placeholder already"
+                    f"[programs.{name}] needs another name, such as app: a word of letters and "
+                    "digits, and none that the harness keeps for a placeholder or a machine"
                 )
             if not self.server:
                 raise ValueError(f"[programs.{name}] runs beside a [server], and there is none")
@@ -140,7 +141,7 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
         used: set[str] = set()
         if program.config:
             text = read_text(folder / program.config, f"{table}.config")
-            used = {name for name in known if f"{{{name}}}" in text}
+            used = placeholders_in(text).intersection(known)
             known = *known, "config"
         for key in "command", "reboot", "restart":
             command, where = getattr(program, key, None), f"{table}.{key}"

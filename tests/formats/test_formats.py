@@ -10,6 +10,7 @@ from harness.explore.plan import Plan
 from harness.lookup import find_target
 from harness.report import write_reports
 from harness.report.changes import find_changes
+from harness.report.verdicts import judge_targets
 from harness.results import Run
 from harness.results.expectations import Expectations, update_expectations
 from harness.tvm.night import read_night
@@ -45,6 +46,16 @@ def test_a_baseline_from_before_the_scenarios_were_renamed(tmp_path):
     assert judged(old) == judged(new)
     assert find_changes([new], [old]) == ([], [], [])
     assert "work-stops            broken (in 1 scenario)" in write_reports([old], tmp_path)
+
+
+def test_part_of_an_old_run_adds_no_scenarios_to_todays_catalogue():
+    old, new = Run.read(POOL / "results.json"), Run.read(TWO / "results.json")
+    (alone,), (merged,) = judge_targets([new]), judge_targets([old, new])
+
+    assert merged.extent == alone.extent
+    assert [one.promise for one in merged.scores.values()] == [
+        one.promise for one in alone.scores.values()
+    ]
 
 
 @pytest.mark.parametrize("folder", [POOL, TWO], ids=["format 1", "format 2"])

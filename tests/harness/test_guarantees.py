@@ -4,8 +4,11 @@ import pytest
 from msgspec import structs
 
 from harness.api import Kernel, Step, Violation, check, controls, kernels
+from harness.checks.answers import client_told_why
 from harness.checks.check import Evidence, Finding
+from harness.errors import WrongUse
 from harness.guarantees import USUALLY_REQUIRED
+from harness.history import History
 from harness.history.description import Description, Limits
 from harness.report.changes import find_changes
 from harness.report.verdicts import judge_targets
@@ -50,6 +53,34 @@ def test_a_users_own_check_decides_whatever_is_required():
     farm, judged = simulate(scenario)
     result = structs.replace(judged.result(farm, "s", "", ""), required=("work-stops",))
     assert not result.is_as_expected
+
+
+def test_a_users_own_check_keeps_the_guarantee_that_it_names_and_a_misspelt_one_is_refused():
+    def judged_by(guarantee):
+        async def scenario(farm):
+            farm.add_check(check("mine", guarantee=guarantee)(lambda _: [Violation(0, "", "no")]))
+            await farm.add_device()
+            await farm.attempt(kernels.segfault)
+
+        return broken(simulate(scenario)[1])
+
+    assert judged_by("service-recovers") == {"mine": ["service-recovers"]}
+    with pytest.raises(WrongUse, match="there is no guarantee 'service-recover'"):
+        judged_by("service-recover")
+
+
+@pytest.mark.parametrize(
+    "change", [{"outcome": "error"}, {"answer": 1}, {"silent": True, "outcome": "lost", "t": 99}]
+)
+def test_a_good_job_whose_caller_gets_no_result_is_harmed(change):
+    async def scenario(farm):
+        await farm.add_device()
+        await farm.attempt(kernels.good)
+
+    history = simulate(scenario)[1].history
+    ended = history.jobs[0].ended
+    events = [structs.replace(one, **change) if one is ended else one for one in history.events]
+    assert "good-work-unharmed" in client_told_why(History(history.target, events)).guarantees
 
 
 def test_a_job_that_starts_a_daemon_and_crashes_tries_both():
@@ -116,6 +147,52 @@ def test_only_what_is_required_decides():
     assert not result("b", "inconclusive", required=only).is_as_expected
 
 
+def test_a_scenario_that_is_stuck_shows_nothing_of_the_good_jobs_that_it_never_sent():
+    stuck = result("b", "violated", "service-recovers", ("good-work-unharmed",), is_stuck=True)
+    assert judge([result("a", required=stuck.required), stuck])[0] == "Not shown"
+
+
+def test_a_known_check_regresses_if_it_breaks_another_guarantee_or_its_scenario_is_stuck():
+    def regressed(now, before):
+        return [one.text for one in find_changes([run_of(now)], [run_of(before)]).regressed]
+
+    only = ("work-stops",)
+    before = result("a", "violated", "reason-given", only)
+    assert regressed(before, before) == []
+    assert regressed(result("a", "violated", "work-stops", only), before) == [
+        "'x' now counts against work-stops"
+    ]
+    stuck = structs.replace(before, is_stuck=True)
+    assert regressed(stuck, before) == ["it is stuck before it shows what is required"]
+    assert regressed(stuck, stuck) == regressed(stuck, structs.replace(before, required=None)) == []
+
+
+OWN = """
+import pytest
+
+@pytest.mark.rpc_guarantee("work-stops", "abandoned-work-stops")
+async def test_fails(farm):
+    assert False
+
+@pytest.mark.rpc_guarantee("abandoned-work-stops")
+async def test_not_required(farm):
+    assert False
+
+@pytest.mark.rpc_needs(policy="kil-worker")
+async def test_misspelt(farm):
+    assert False
+"""
+
+
+def test_a_users_own_scenario_never_passes_a_failed_assert_or_vanishes(tmp_path):
+    (tmp_path / "test_own.py").write_text(OWN)
+    ran = command("pytest", "-rs", "--rpc-target=sim", "--rpc-require=work-stops", cwd=tmp_path)
+
+    assert "1 failed, 2 skipped" in ran.stdout
+    assert "abandoned-work-stops is not required of sim" in ran.stdout
+    assert "sim has no policy kil-worker" in ran.stdout
+
+
 def test_a_requirement_that_nothing_tries_is_no_yes():
     assert judge([result("a", required=("children-stop",))])[0] == "Not shown"
 
@@ -124,12 +201,12 @@ def test_a_requirement_that_nothing_tries_is_no_yes():
     ("name", "cause"),
     [
         ("work-stop", "there is no guarantee 'work-stop'; there are: caller-answered"),
-        ("children-stop", "no scenario matches 'children-stop'"),
-        ("timings-true", "no scenario matches 'timings-true'"),
+        ("children-stop", "no scenario tries children-stop on sim"),
+        ("timings-true", "process-pool has no guarantee timings-true to require"),
     ],
 )
 def test_a_requirement_that_cannot_be_judged_is_refused(tmp_path, name, cause):
-    flags = "--target=process-pool", f"--require={name}", "--jobs=1"
+    flags = "--target=sim", "--target=process-pool", f"--require={name}", "--jobs=1"
     assert cause in only_line(command("rpcharness", "run", *flags, cwd=tmp_path))
 
 

@@ -6,9 +6,10 @@ Only other processes import a driver, so that its libraries stay out of pytest's
 import json
 import os
 import pkgutil
+import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
@@ -20,6 +21,7 @@ from harness.targets.system import System
 from rpcstack.shapes import convert
 
 _IMPORT_S = 120
+_STAND_IN = "@address of {}@"  # With no brace, since a driver takes those for its own.
 
 
 class DriverChoice(NamedTuple):
@@ -41,11 +43,17 @@ class DriverChoice(NamedTuple):
     def from_text(text: str) -> "DriverChoice":
         return msgspec.json.decode(text, type=DriverChoice)
 
-    def describe(self, folder: Path, environment: dict[str, str]) -> System:
-        """Load it in another process, and return what it says, or raise ValueError."""
+    def describe(
+        self, folder: Path, environment: dict[str, str], addresses: Sequence[str]
+    ) -> System:
+        """Load it in another process, and return what it says, or raise ValueError.
+
+        The `addresses` are not known yet. Any that it puts into a command is a placeholder there.
+        """
+        standing_in = self.knowing({name: _STAND_IN.format(name) for name in addresses})
         try:
             ran = subprocess.run(
-                [sys.executable, "-P", "-m", __name__, self.to_text()],
+                [sys.executable, "-P", "-m", __name__, standing_in.to_text()],
                 cwd=folder,
                 env=os.environ | environment,
                 stdin=subprocess.DEVNULL,
@@ -58,6 +66,7 @@ class DriverChoice(NamedTuple):
         _, is_marked, report = ran.stdout.rpartition("\0")  # Its module may print, too.
         if not is_marked:
             raise ValueError(f"importing the driver {self.name} ended with status {ran.returncode}")
+        report = re.sub(_STAND_IN.format(r"([\w-]+)"), r"{\1}", report)
         problem, system = json.loads(report.partition("\n")[0])
         if problem:
             raise ValueError(problem)

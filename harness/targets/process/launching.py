@@ -62,7 +62,8 @@ class TargetCommands:
             return values
         text = read_text(self.folder / program.config, "config")
         copy = folder / f"filled-{Path(program.config).name}"  # Some programs go by its suffix.
-        copy.write_text(fill_known(text, values | {"python": sys.executable}), encoding="utf-8")
+        filled = fill_known(text, values | {"python": sys.executable}, undouble=True)
+        copy.write_text(filled, encoding="utf-8")
         return values | {"config": copy}
 
     def plan_device(

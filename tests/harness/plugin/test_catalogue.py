@@ -60,3 +60,4 @@ def test_released_commands_still_name_their_scenarios(tmp_path):
         "test_kernel[sim-sleeps and counts-exit]",
         "test_kernel[sim-sleeps and counts-finish]",
     ]
+    assert "test_a_job[sim-spins]" in listed("-k", "spins and not kill")

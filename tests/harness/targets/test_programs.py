@@ -6,6 +6,7 @@ import pytest
 
 from harness.errors import WrongUse
 from harness.lookup import find_target
+from harness.targets.commands import fill_known, placeholders_in
 from tests.daemons import need_programs
 from tests.harness.runs import only_line, run, troubles
 
@@ -86,9 +87,46 @@ def test_a_program_that_cannot_start_is_named(tmp_path):
     assert "the program app of t exited with code 2, saying" in only_line(ran)
 
 
+def test_a_config_keeps_the_braces_that_are_its_own():
+    text = "a {host} ${host} {{host}} {other} {{other}} {{limit}}"
+    filled = fill_known(text, {"host": "h", "limit": 2}, undouble=True)
+
+    assert filled == "a h ${host} {host} {other} {{other}} {limit}"
+    assert placeholders_in(text) == {"host", "other"}
+
+
+ECHO = """
+from dataclasses import dataclass
+from harness.api import Driver
+from harness.targets.system import System
+
+class Echo(Driver):
+    @dataclass
+    class Settings:
+        upstream: str
+
+    @classmethod
+    def describe(cls, settings):
+        check = 'test "$0" = "to {app}" -a "$UP" = "$0" && exec sleep 600'
+        server = "sh", "-c", check, settings.upstream
+        return System(server=server, environment={"UP": settings.upstream})
+
+    def run(self, job, limit_s):
+        return job()
+"""
+
+
+def test_an_address_in_a_drivers_settings_reaches_the_server_that_it_describes(tmp_path):
+    (tmp_path / "echo.py").write_text(ECHO)
+    head = 'format = 1\ndriver = "echo:Echo"\n[job]\nupstream = "to {app}"\n'
+    target = write(tmp_path, head + TARGET[TARGET.index("[programs.app]") :])
+    ran, _ = run(tmp_path, target, "test_a_good_job[")
+    assert "t: 1 held" in ran.stdout, ran.stdout + ran.stderr
+
+
 MISTAKES = {
     "[programs.host] needs another name": ("programs.app", "programs.host"),
-    "needs another name: a word": ("programs.app", 'programs."my app"'),
+    "such as app: a word": ("programs.app", 'programs."my app"'),
     "runs beside a [server], and there is none": ('[server]\ncommand = ["sleep", "600"]', ""),
     "programs.app.command has the unknown placeholder {prot}": ("{port}", "{prot}"),
     "job.command has the unknown placeholder {ap}": ("{app}", "{ap}"),
@@ -101,5 +139,5 @@ MISTAKES = {
 def test_a_mistake_names_its_cause(tmp_path, cause):
     text = TARGET.replace(*MISTAKES[cause])
     with pytest.raises(WrongUse) as raised:
-        find_target(write(tmp_path, text.replace("{app}", "x") if "name" in cause else text))
+        find_target(write(tmp_path, text.replace("{app}", "x") if "name" in cause or "word" in cause else text))
     assert cause in str(raised.value)
