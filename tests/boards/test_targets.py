@@ -40,7 +40,7 @@ def test_stock_tvm_on_a_board(tmp_path, way, gateway):
 
 def test_a_board_that_cannot_run_the_server_is_wrong_use(tmp_path):
     with Board(tmp_path, "ssh") as board:
-        write_target(tmp_path, board, ["tvm_none"])
+        write_target(tmp_path, board, ["tvm_none", "{tracker}"])
         assert "'tvm_none' was not found" in only_line(run(tmp_path, "t.toml", SCENARIOS)[0])
-        write_target(tmp_path, board, [sys.executable], ssh="pi@keyless")
+        write_target(tmp_path, board, [sys.executable, "{tracker}"], ssh="pi@keyless")
         assert "accepts no key" in only_line(run(tmp_path, "t.toml", SCENARIOS)[0])

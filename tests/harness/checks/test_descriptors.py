@@ -33,7 +33,7 @@ command = ["{python}", "server.py", "server", "--runtime=python", "--tracker={tr
            "--key={key}", "--port={port}", "--port-end={port_end}"]
 """
 OPEN = "os.open(os.devnull, os.O_RDONLY)"
-ANY, HANGS = "test_a_good_job", "kernels_that_fail"
+ANY, HANGS = "a_good_job", "kernels_that_fail"
 
 
 @pytest.mark.parametrize(

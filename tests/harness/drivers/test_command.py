@@ -28,7 +28,9 @@ def write(folder, words=KILL, rest=""):
 def test_timeout_ends_every_job_but_a_daemon(tmp_path):
     target = write(tmp_path, rest="timeout_statuses = [124, 137]")
     _, results = run(tmp_path, target, "", "--jobs=3")
-    heard = {name: one.measures.kernel_fault for name, one in results.items()}
+    heard = {
+        name: (one.answer.told, one.answer.status) for name, one in results.items() if one.answer
+    }
 
     survives = ["job is dead", "nothing leaks"]
     assert troubles(results) == {
@@ -38,10 +40,10 @@ def test_timeout_ends_every_job_but_a_daemon(tmp_path):
     }
     assert len(results) == 28
     # Its status is a timeout's too, but the limit had not passed.
-    assert heard["is killed"].heard == "signal 9"
+    assert heard["is killed"] == ("crash", 9)
     # The daemon holds the output open, and the caller must not wait for that.
-    assert heard["daemonizes, then returns"].heard == "its result"
-    assert (heard["exits with 0"].heard, heard["spins"].heard) == ("exit code 0", "timeout")
+    assert heard["daemonizes, then returns"] == ("ok", None)
+    assert (heard["exits with 0"], heard["spins"]) == (("exit", 0), ("timeout", None))
 
 
 @pytest.mark.slow
@@ -55,7 +57,7 @@ def test_a_job_that_is_the_first_process_of_a_container(tmp_path):
     _, results = run(tmp_path, target, "test_a_job[ and (daemon or killed or stops)", "--jobs=3")
 
     assert (len(results), troubles(results)) == (5, {})
-    assert results["is killed"].measures.kernel_fault.heard == "signal 9"
+    assert results["is killed"].answer.status == 9
 
 
 @pytest.mark.slow
@@ -93,7 +95,7 @@ def test_a_limit_that_the_caller_keeps_vanishes_with_it(tmp_path):
 def test_a_limit_that_is_cut_short_is_a_false_kill(tmp_path):
     target = write(tmp_path, '"timeout", "1.5", "{job}"')
     _, results = run(tmp_path, target, "just_inside")
-    assert "no false kill" in troubles(results)["jobs_that_finish_just_inside_their_limit"]
+    assert "no false kill" in troubles(results)["two_jobs_end_just_inside_their_limit"]
 
 
 @pytest.mark.slow

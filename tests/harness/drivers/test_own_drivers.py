@@ -306,7 +306,7 @@ def test_a_hang_may_be_ended_by_an_exception_or_by_a_new_worker(tmp_path, driver
 @pytest.mark.slow
 def test_a_kill_within_the_grace_may_overlap_the_next_job(tmp_path):
     target = write(tmp_path, "mine:KillsLate", "[limits]\ngrace_s = 4")
-    _, results = run(tmp_path, target, "ends_the_hang")
+    _, results = run(tmp_path, target, "hang_among")
     (result,) = results.values()
     (kill_s,) = result.measures.kill_s
 

@@ -84,8 +84,8 @@ def test_a_soft_limit_and_retries(tmp_path):
     _, results = run(tmp_path, target, "test_a_job[ and (sleeps or raises)", "--jobs=2")
 
     assert not troubles(results)
-    assert results[HANG].answer.told == "timeout (SoftTimeLimitExceeded)"
-    assert results["raises an error"].answer.job == "ends after 3 runs"
+    assert results[HANG].answer.code == "SoftTimeLimitExceeded"
+    assert results["raises an error"].answer.count == 3
 
 
 def test_a_command_line_of_ones_own(tmp_path):
@@ -150,7 +150,7 @@ def test_a_limit_too_long_for_celerys_race_leaves_nothing_to_chance(tmp_path):
     crash = run(tmp_path, target, "test_a_job[ and segfaults")[1][CRASH]
 
     assert crash.outcome == "held"
-    assert (crash.answer.told, crash.answer.by_chance) == ("signal 11 (WorkerLostError)", ())
+    assert (crash.answer.told, crash.answer.status, crash.answer.by_chance) == ("crash", 11, ())
 
 
 def test_a_file_overrides_only_the_limits_that_it_states(tmp_path):

@@ -139,5 +139,9 @@ MISTAKES = {
 def test_a_mistake_names_its_cause(tmp_path, cause):
     text = TARGET.replace(*MISTAKES[cause])
     with pytest.raises(WrongUse) as raised:
-        find_target(write(tmp_path, text.replace("{app}", "x") if "name" in cause or "word" in cause else text))
+        find_target(
+            write(
+                tmp_path, text.replace("{app}", "x") if "name" in cause or "word" in cause else text
+            )
+        )
     assert cause in str(raised.value)

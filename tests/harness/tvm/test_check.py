@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from harness.history.description import Limits
+from harness.kernels.library import FAULTY
 from harness.results import Run
 from harness.tvm.driver.survey import list_devices
 from harness.tvm.preflight import Preflight
@@ -35,9 +36,9 @@ def test_each_device_of_a_mixed_farm_gets_each_kernel(daemons, check, tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "Safe to leave overnight? Yes." in ran.stdout
     for server in servers:
-        assert sum(one.device == str(server.address) for one in results) == 16
-        assert server.log.count("time ran out") == 7
-        assert str(server.address) in ran.stdout.partition("Devices:")[2]
+        assert sum(one.device == str(server.address) for one in results) == 1 + len(FAULTY)
+        assert server.log.count("time ran out") == sum(one.fate == "hangs" for one in FAULTY)
+        assert str(server.address) in ran.stdout.partition("scenarios ran on")[2]
     assert not list((tmp_path / "beats").iterdir())
 
 
@@ -86,7 +87,7 @@ def test_harmless_needs_no_consent_and_hurts_nothing(daemons, check):
 
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "Safe to leave overnight? Not shown." in ran.stdout
-    assert "Not tried: 15 faulty kernels" in ran.stdout
+    assert f"2 of {2 + 2 * len(FAULTY)} scenarios ran" in ran.stdout
     assert [one.last_failure for one in summary(hub.address).server_info] == [None] * len(servers)
 
 

@@ -108,7 +108,10 @@ def test_a_single_remote_board_skips_what_needs_two(judge, tmp_path):
     side_by_side, _ = judge(SERVER, HANG, "--jobs=2", remote=True)
 
     assert (ran.returncode, results) == (1, {})
-    assert "has only 1 device" in (tmp_path / "reports/results.json").read_text()
+    assert (
+        "can run only 1; raise its server.devices"
+        in (tmp_path / "reports/results.json").read_text()
+    )
     assert "would fight over" in only_line(side_by_side)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from harness.results import Run
 from tests.daemons import command
+from tests.harness.runs import short_name
 
 pytestmark = pytest.mark.tvm
 
@@ -19,7 +20,7 @@ def test_stock_tvm_passes_a_plain_hang_and_fails_the_rest_as_expected(tmp_path, 
     expected = pytestconfig.rootpath / "harness/tvm/known.toml"
     ran, results = run(tmp_path, "--target=tvm", "--expected", expected, "-k", KERNELS)
     found = {
-        one.measures.kernel_fault.kernel: " ".join(finding.summary for finding in one.violations)
+        short_name(one.scenario): " ".join(finding.summary for finding in one.violations)
         for one in results
     }
 
