@@ -38,7 +38,8 @@ _SHOWN_BY_HEALING = GOOD_WORK_UNHARMED, SERVICE_RECOVERS
 
 def tried_by(declared: Sequence[str]) -> set[str]:
     """All the guarantees whose scenario this is, given those that it was written for."""
-    return {*_OWED_TO_ANY_CALLER, *shown_by_finishing(declared)}
+    has_a_caller = ABANDONED_WORK_STOPS not in declared
+    return {*(_OWED_TO_ANY_CALLER if has_a_caller else ()), *shown_by_finishing(declared)}
 
 
 def shown_by_finishing(declared: Sequence[str]) -> set[str]:

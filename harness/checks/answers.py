@@ -38,7 +38,7 @@ def client_told_why(history: History) -> Iterator[Case]:
             problem = "an error packet arrived in the middle of its reply"
         elif ended.outcome == "ok" and ended.answer != job.began.answer:
             problem = f"it answered {ended.answer}, not {job.began.answer}"
-        elif ended.outcome == "abandoned":
+        elif ended.outcome == "abandoned" or (history.is_turned_away(job) and not ended.silent):
             continue
         elif not _is_excused(history, job) and not _is_right(history, job):
             is_own_clock = ended.outcome == "timeout" and not ended.told
@@ -53,16 +53,19 @@ def client_told_why(history: History) -> Iterator[Case]:
 
 def _has_lost_its_result(history: History, job: Job) -> bool:
     ended = job.ended
-    is_whole = ended.outcome == "ok" and ended.answer == job.began.answer
-    return not (is_whole or job.began.stalls or history.is_disturbed(job))
+    if ended.outcome == "ok":
+        return ended.answer != job.began.answer
+    return not (job.began.stalls or history.is_disturbed(job) or history.is_turned_away(job))
 
 
 def _is_excused(history: History, job: Job) -> bool:
     """A fault excuses any answer. Only a held session has a deadline that ends a silence."""
-    if job.ended.silent and "sessions" not in history.target.capabilities:
-        is_frozen = any(fault.began.stops_clock for fault in history.disturbances(job.device))
-        if not is_frozen and not job.began.is_careless:
-            return False
+    if job.ended.silent and not history.target.has_sessions:
+        # With no server, the caller is frozen with the rest.
+        return "server" not in history.target.capabilities and any(
+            fault.began.stops_clock and fault.began.t <= job.ended.t and job.began.t <= fault.end
+            for fault in history.disturbances(job.device)
+        )
     return history.is_disturbed(job)
 
 
@@ -78,6 +81,10 @@ def _is_right(history: History, job: Job) -> bool:
         return ended.outcome in ("timeout", "lost") and not ended.silent
     if began.stalls and began.fate == "returns":  # Its reply was cut off, or fitted in a buffer.
         return ended.outcome in ("ok", "timeout")
-    if ended.outcome == "timeout" and not ended.told and isolated:
-        return began.fate == "hangs" and "no-error-on-expiry" in traits
+    if ended.outcome == "ok":
+        return began.fate == "returns" or history.may_finish(job)
+    # The wait for a worker may have used up a limit that counts from the call.
+    has_waited = began.is_crowded and not history.target.counts_from_start
+    if ended.outcome == "timeout" and (began.fate == "hangs" or (has_waited and job.is_overdue)):
+        return ended.told or not isolated or "no-error-on-expiry" in traits
     return ended.outcome == _RIGHT[began.fate] and ended.status == began.status

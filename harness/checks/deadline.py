@@ -36,6 +36,13 @@ def no_false_kill(history: History) -> Iterator[Case]:
     for job in history.jobs:
         if job.is_overdue or job.ended.outcome == "abandoned":
             continue
+        if history.is_turned_away(job):
+            if job.began.is_crowded and job.ended.outcome == "timeout":
+                text = f"{job} was timed out while it waited for a worker, before its limit began"
+                yield Violation(job.ended.t, job.device, text)
+            continue
+        if history.is_disturbed(job) and not history.target.has_sessions:
+            continue  # Its caller may have a shorter limit of its own on a silent network.
         is_blameless = job.began.fate in ("returns", "raises", "hangs")
         is_ended = job.ended.outcome in ("exit", "crash", "lost") and not history.is_disturbed(job)
         if job.ended.outcome == "timeout" or (is_blameless and is_ended):

@@ -19,14 +19,20 @@ from harness.history.events import JobSeen
 )
 def job_is_dead(history: History) -> Iterator[Case]:
     # Only a server that holds sessions chooses when the next one opens.
-    has_sessions = "sessions" in history.target.capabilities
+    has_sessions = history.target.has_sessions
     call = history.target.words.session
     for job in history.jobs:
         due = _due(history, job)
         dying_s = history.limits.slack_s / 5 if has_sessions else math.inf
         overlap = job.next_session_at + dying_s
         late = [seen for seen in job.sightings if seen.alive and seen.t > min(due, overlap)]
-        if late:
+        if start := _late_start(history, job):
+            text = (
+                f"{job} was started {start.t - job.ended.t:.1f} s after its caller had been told "
+                f"'{job.ended.outcome}'"
+            )
+            yield Violation(start.t, job.device, text, job.began.guarantee)
+        elif late:
             first, last = job.sightings[0], late[-1]
             pids = ", ".join(map(str, last.alive))
             pulse = "stopped or silent" if last.beats == first.beats else "still counting"
@@ -55,13 +61,29 @@ def job_is_dead(history: History) -> Iterator[Case]:
 
 
 def guarantee_of(history: History, survivor: Job) -> str:
-    """One that its limit did end, or that had none, only outlived its caller."""
+    """One that its limit did end, or whose limit was far off, has outlived its caller."""
     last = max(seen.t for seen in survivor.sightings if seen.alive)
     is_in_time = last <= survivor.deadline + history.limits.grace_s
+    is_in_time |= _was_left_early(history, survivor)
     is_ordinary = survivor.began.guarantee == WORK_STOPS
     if survivor.ended.outcome == "abandoned" and is_in_time and is_ordinary:
         return ABANDONED_WORK_STOPS
     return survivor.began.guarantee
+
+
+def _was_left_early(history: History, job: Job) -> bool:
+    """So long before its limit that only its caller's leaving can explain a prompt end."""
+    is_left = job.ended.outcome == "abandoned" and not history.target.has_sessions
+    return is_left and job.deadline - job.closed_at > 2 * history.limits.grace_s
+
+
+def _late_start(history: History, job: Job) -> JobSeen | None:
+    """From a queue. A network that was cut may deliver it late, and nobody can stop that."""
+    if not history.is_turned_away(job) or job.ended.silent or history.is_disturbed(job):
+        return None
+    waiting = [seen for seen in job.sightings if not seen.beats]
+    is_late = waiting[-1].t > job.ended.t + history.limits.slack_s
+    return job.sightings[len(waiting)] if is_late and job.last_seen.beats else None
 
 
 def _why_unseen(history: History, job: Job) -> str | None:
@@ -88,8 +110,10 @@ def _due(history: History, job: Job) -> float:
     """When the job must be gone: a grace after its deadline, or after its client left."""
     grace_s, has_limit = history.limits.grace_s, job.session.limit_s is not None
     due = (job.deadline if has_limit else job.closed_at) + grace_s
+    if history.is_turned_away(job) and (job.ended.silent or history.is_disturbed(job)):
+        return math.inf  # Nobody knows when it will arrive, or when its limit will begin.
     # A fault may leave it no way to notice.
-    is_noticed = history.devices[job.device].notices_leaving
+    is_noticed = history.devices[job.device].notices_leaving or _was_left_early(history, job)
     if is_noticed and job.ended.outcome == "abandoned" and not history.disturbances(job.device):
         return min(due, job.closed_at + grace_s)
     for fault in history.disturbances(job.device):

@@ -6,20 +6,20 @@ from harness.checks.check import HELD, Case, Harm, Violation, check
 from harness.checks.death import guarantee_of
 from harness.guarantees import SERVICE_RECOVERS
 from harness.history import History
-from harness.history.events import CensusTaken
+from harness.history.events import GROWING, CensusTaken
 
 
 @check(
     "nothing leaks",
     guarantee=SERVICE_RECOVERS,
-    harm=Harm(20, "Processes, files or descriptors are left behind"),
+    harm=Harm(20, "Processes, threads, files or descriptors are left behind"),
     needs="local",
     advice="After each job and on exit, end every descendant, close every socket and remove "
     "the work folder.",
 )
 def nothing_leaks(history: History) -> Iterator[Case]:
     # With no session to close, a driver that was never answered still waits on its connection.
-    has_sessions = "sessions" in history.target.capabilities
+    has_sessions = history.target.has_sessions
     awaited = {job.device for job in history.jobs if job.ended.silent and not has_sessions}
     far = {name for name, added in history.devices.items() if added.is_cleared_from_afar}
     # What a survivor holds is no second weakness.
@@ -34,11 +34,10 @@ def nothing_leaks(history: History) -> Iterator[Case]:
         ):
             continue
         excess = counted.found.exceeds(counted.allowed)
-        if counted.machine in awaited:
-            excess.pop("descriptors", None)
-        names = (
-            {"descriptors": "descriptors that grow with use"} if counted.allowed.descriptors else {}
-        )
+        for name in GROWING if counted.machine in awaited else ():
+            excess.pop(name, None)
+        is_in_use = counted.allowed.processes or counted.allowed.descriptors
+        names = {name: f"{name} that grow with use" for name in GROWING if is_in_use}
         left = ", ".join(f"{names.get(name, name)}: {count}" for name, count in excess.items())
         text = f"left behind {counted.when}: {left}"
         guarantee = survivors.get(counted.machine, "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from harness.checks.check import HELD, Case, Harm, Violation, check
 from harness.guarantees import SERVICE_RECOVERS
 from harness.history import History
-from harness.history.events import ReturnAwaited
+from harness.history.events import CapacityCounted, ReturnAwaited
 
 
 @check(
@@ -18,3 +18,6 @@ def service_returns(history: History) -> Iterator[Case]:
     for wait in history.of(ReturnAwaited):
         text = f"it did not serve again in {wait.waited_s:.0f} s ({wait.complaint})"
         yield HELD if wait.returned else Violation(wait.t, wait.device, text)
+    for one in history.of(CapacityCounted):
+        text = f"it ran {one.wanted} jobs at once at first, and now it runs {one.found}"
+        yield HELD if one.found >= one.wanted else Violation(one.t, one.device, text)

@@ -29,6 +29,7 @@ def work_continues(history: History) -> Iterator[Case]:
         yield Violation(
             stall.t, lane, stall.what + (f" for {stall.for_s:.0f} s" if stall.for_s else "")
         )
+    yield from _turned_away(history)
     for submitted, recorded in history.trials:
         if recorded:
             yield HELD
@@ -36,6 +37,20 @@ def work_continues(history: History) -> Iterator[Case]:
             yield Violation(
                 history.end, lane, f"item {submitted.index} of a batch never got a result"
             )
+
+
+def _turned_away(history: History) -> Iterator[Case]:
+    """Only a fault or a crowd excuses that. Of several in a row, the first says it all."""
+    is_down = False
+    for job in history.jobs:
+        was_down, is_down = is_down, history.is_turned_away(job)
+        if is_down and (job.began.is_crowded or history.is_disturbed(job)):
+            is_down = False
+        is_down &= job.began.fate == "returns" or not history.had_no_time_to_start(job)
+        if is_down and not was_down:
+            text = f"{job} was never run, though no fault was in its way: {job.ended.message}"
+            guarantee = GOOD_WORK_UNHARMED if job.began.fate == "returns" else SERVICE_RECOVERS
+            yield Violation(job.ended.t, job.device, text, guarantee)
 
 
 @check(

@@ -13,7 +13,7 @@ from msgspec import Struct
 from harness.drivers.call import KernelCall, Measurement
 from harness.drivers.errors import JobError
 from harness.history.description import Description
-from harness.history.events import ResourceCount
+from harness.history.events import JobEnded, ResourceCount
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
 from harness.targets.fleet import Device, DeviceKind, Fleet
@@ -33,6 +33,7 @@ class Stage(NamedTuple):
     fleet: Fleet
     waits: Waits
     seed: int
+    probe: "Callable[[Session], Awaitable[JobEnded]]"  # Runs a good job that is judged, and closes.
 
 
 class Session(ABC):
@@ -44,6 +45,7 @@ class Session(ABC):
     server_pid: int | None
     match_key = ""
     counter: int | None = None
+    queued_s: tuple[float, float] = 0, 0  # As in the event JobEnded.
     is_garbled = False  # An error turned up inside the last reply.
 
     @abstractmethod
@@ -199,9 +201,9 @@ class AsyncDriver(ABC):
     ) -> Session:
         """Wait for any device under this key. A grant that is void raises JobError."""
 
-    async def overlap_jobs(self, device: Device) -> bool:
-        """If the device can run two jobs at once, give it two from now on."""
-        return False
+    def admit(self, device: Device, count: int) -> int:
+        """With "calls": give it up to this many at once from now on. Return the number before."""
+        return 1
 
     async def tune(self, batch: Batch) -> None:
         """With no tuner, each is sent once: a retry would hide a loss."""

@@ -66,7 +66,9 @@ class Measurement(NamedTuple):
     is_nominal: bool = False  # Any other time is mostly noise, and the tuner is not shown it.
 
     @classmethod
-    def from_reply(cls, reply: str) -> "Measurement":
+    def from_reply(cls, reply: str, padding: int = 0) -> "Measurement":
+        if padding and (found := reply.count("x")) < padding:
+            raise JobFailed(f"the job's reply was cut short, to {found:,} of {padding:,} bytes")
         try:
             answer, seconds, *_ = reply.split(maxsplit=2)
             return cls(int(answer), float(seconds))

@@ -29,8 +29,8 @@ def make_menu(target: Target, own_names: Sequence[str] = ()) -> Menu:
     built_in = [
         example
         for fault in target.faults
-        if set(fault.needs) <= set(target.description.capabilities)
         for example in fault.examples()
+        if set(example.all_needs) <= set(target.description.capabilities)
     ]
     own = []
     for name, fault in load_faults(own_names, target.faults).items():

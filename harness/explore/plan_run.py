@@ -41,7 +41,7 @@ class PlanRun:
 
     async def run(self) -> None:
         farm, plan = self._farm, self._plan
-        farm.needs(*(need for planned in plan.strikes for need in planned.fault.needs))
+        farm.needs(*(need for planned in plan.strikes for need in planned.fault.all_needs))
         devices = [await farm.add_device(on_timeout=plan.policy, profile=one) for one in plan.fleet]
         async with background() as nursery:
             for planned in plan.strikes:

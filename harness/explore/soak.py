@@ -40,6 +40,7 @@ class Soak:
 
     async def run(self, on_progress: Callable[[float], None]) -> None:
         farm, fleet = self.farm, make_fleet(self.farm.seed, self.size)
+        farm.needs(*(need for half in self.menu.halves for one in half for need in one.all_needs))
         devices = [await farm.add_device(on_timeout=self.policy, profile=one) for one in fleet]
         farm.add_check(some_fault_fired)
         farm.add_check(descriptors_stay_level)

@@ -1,7 +1,7 @@
 """The verbs of a scenario."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from random import Random
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from harness.drivers.async_driver import AsyncDriver, Grant, Session, Stage, Tra
 from harness.drivers.errors import JobError
 from harness.errors import Stuck, Unsupported, WrongUse
 from harness.farm.attempt import Attempt
+from harness.farm.crowds import MOST_AT_ONCE, Crowds
 from harness.farm.healing import Healing
 from harness.farm.injection import Injection, Injector
 from harness.farm.jobs import JobWatcher
@@ -21,7 +22,7 @@ from harness.farm.resources import ResourceWatcher
 from harness.farm.service import ServiceWatcher
 from harness.farm.target import Layout, Target
 from harness.farm.tuning import Tuning, TuningPlan
-from harness.farm.visit import Visit
+from harness.farm.visit import Purpose, Visit
 from harness.faults.device import Reboot
 from harness.faults.fault import Fault, vet
 from harness.history import TableRow
@@ -29,6 +30,7 @@ from harness.history.description import Capability
 from harness.history.events import Event, JobEnded, Logged
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
+from harness.kernels.library import good
 from harness.targets.fleet import Device, Fleet
 from harness.targets.machines import Profile
 from harness.targets.waits import Waits
@@ -36,6 +38,7 @@ from rpcstack.tasks import background
 
 E = TypeVar("E", bound=Event)
 UNLIMITED = math.inf
+_FAILURES_REPEATED = 3  # Kinds of them, in each round that looks for a leak.
 
 
 class Farm:
@@ -55,26 +58,36 @@ class Farm:
         self._driver: AsyncDriver | None = None
         self._work: list[Tuning | Attempt] = []
         self._keys_in_use: dict[str, None] = {}
+        self._needs_links = False
 
     # Setting up
 
     def needs(self, *capabilities: Capability) -> None:
         """Skip the scenario on a target that lacks any of these."""
         self.target.require(*capabilities)
+        self._needs_links |= "links" in capabilities
 
     async def start(
-        self, *, ipv6: bool = False, route: str | None = None, tracker_flags: Any = None
+        self,
+        *,
+        limit_s: float | None = None,
+        ipv6: bool = False,
+        route: str | None = None,
+        tracker_flags: Any = None,
     ) -> AsyncDriver:
         """Start what the devices share. The first verb that needs it does so anyway."""
-        layout = Layout(ipv6, route, tracker_flags)
+        layout = Layout(ipv6, route, tracker_flags, self._needs_links)
         if not self._driver:
             self.target = self.system.describe(layout)
+            if limit_s:  # Even a server that has one limit for all jobs can be started with this.
+                self.limits = structs.replace(self.limits, session_s=math.ceil(limit_s))
+                self.target = structs.replace(self.target, limits=self.limits)
             driver: AsyncDriver = await self._nursery.start(self._keep_open, layout)
             self._driver = driver
             await driver.start()
             if "start" in self.target.capabilities and not self.target.is_simulated:
                 self._nursery.start_soon(self._resources.follow_usage)
-        elif any(layout):
+        elif limit_s or ipv6 or route or tracker_flags:
             raise WrongUse("call farm.start before any other verb, or leave out its arguments")
         return self._driver
 
@@ -140,22 +153,36 @@ class Farm:
         self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
     ) -> Attempt:
         """Like `attempt`, but return as soon as the kernel runs."""
-        await self.start()
-        attempt = Attempt(kernel)
-        await self._nursery.start(attempt.run, self._visit(key, limit_s), self._jobs)
-        self._work.append(attempt)
+        attempt = await self._start_attempt(kernel, key, limit_s)
+        await attempt.unless_over(self._jobs.until_running)
         return attempt
+
+    async def start_crowd(
+        self, device: Device, kernels: Sequence[Kernel], *, limit_s: float | None = None
+    ) -> list[Attempt]:
+        """Send them all at once, whether or not it has the workers."""
+        self.needs("calls")
+        return await self._crowds.send(device, kernels, limit_s or self.limits.session_s)
+
+    async def find_capacity(self, device: Device, most: int = MOST_AT_ONCE) -> int:
+        """How many jobs it is seen to run at once."""
+        if "calls" not in self.target.capabilities:
+            return 1
+        capacity = await self._crowds.find_capacity(device, most)
+        await self._service.note_rest(device)  # It may have started more workers.
+        return capacity
 
     async def overlap_jobs(self, device: Device) -> bool:
         """Whether it is seen to run two jobs at once. If so, it is given two from now on."""
-        if can_overlap := await (await self.start()).overlap_jobs(device):
-            await self._service.note_rest(device)  # It may have started another worker.
+        if can_overlap := await self.find_capacity(device, 2) == 2:
+            (await self.start()).admit(device, 2)
         return can_overlap
 
     @property
     def long_limit_s(self) -> float:
-        """Twice the usual limit, unless the system has one limit for all jobs."""
-        return self.limits.session_s * (1 if self.target.has_one_limit else 2)
+        """At least twice the usual limit, unless the system has one limit for all jobs."""
+        usual_s = self.limits.session_s
+        return usual_s if self.target.has_one_limit else 2 * max(usual_s, self.limits.slack_s)
 
     @asynccontextmanager
     async def session(
@@ -186,7 +213,7 @@ class Farm:
         Turn `must_fire` off only if whether it fires is what the scenario measures.
         """
         vet(fault)
-        self.needs(*fault.needs)
+        self.needs(*fault.all_needs)
         await self.start()
         return await self._injector.inject(fault, device, for_s, must_fire)
 
@@ -224,6 +251,11 @@ class Farm:
         await self._service.record_return(device, is_serving, self.now - began)
         if not is_serving:
             raise Stuck(f"{device.name} did not come back")
+
+    async def expect_capacity(self, device: Device, capacity: int) -> None:
+        """It must come to run this many jobs at once, for "service returns"."""
+        if "calls" in self.target.capabilities:
+            await self._crowds.expect_capacity(device, capacity)
 
     async def expect_no_leak_from(self, work: Callable[[], Awaitable[object]]) -> None:
         """Do it once, and again for as long as descriptors grow. See "nothing leaks"."""
@@ -300,16 +332,19 @@ class Farm:
             with suppress(Stuck):
                 await work.wait()
         await self._injector.heal_all()
+        if not self.target.has_sessions:  # A wait first would hide what the last failure spoilt.
+            await self._healing.prove_service()
         await self._jobs.conclude()
         await self._healing.prove_service()
         await self._jobs.conclude()
         self._jobs.give_up()
         await self._healing.count_leftovers("after healing")
+        await self._jobs.conclude_new()
         self._resources.sample_usage()
 
     async def _keep_open(self, layout: Layout, task_status: trio.TaskStatus[AsyncDriver]) -> None:
         """From here on the farm's tasks run inside the testbed, so they end before it does."""
-        stage = Stage(self.target, self.recorder, self._fleet, self._waits, self.seed)
+        stage = Stage(self.target, self.recorder, self._fleet, self._waits, self.seed, self._probe)
         self._dice = Random(f"{self.seed} farm")
         async with self.system.open(stage, layout) as driver, background() as self._nursery:
             self._jobs = JobWatcher(stage, driver.testbed.beat_path, self._nursery)
@@ -318,7 +353,10 @@ class Farm:
                 driver.testbed, self._waits, self.recorder
             )
             self._injector = Injector(stage, driver, resources, self._nursery, self._dice)
-            self._healing = Healing(stage, driver, self._new_tuning, self._service, resources)
+            self._crowds = Crowds(stage, driver, self._start_attempt)
+            self._healing = Healing(
+                stage, driver, self._new_tuning, self._fail_again, self._service, resources
+            )
             task_status.started(driver)
             await trio.sleep_forever()
 
@@ -328,9 +366,32 @@ class Farm:
         assert tracker
         return tracker
 
+    async def _start_attempt(
+        self, kernel: Kernel, key: str | None, limit_s: float | None, purpose: Purpose = "job"
+    ) -> Attempt:
+        await self.start()
+        attempt = Attempt(kernel, self._jobs)
+        await self._nursery.start(attempt.run, self._visit(key, limit_s, purpose=purpose))
+        self._work.append(attempt)
+        return attempt
+
+    async def _probe(self, session: Session) -> JobEnded:
+        with self._new_visit(session, "probe") as visit:
+            return await visit.run(good)
+
+    async def _fail_again(self, device: Device) -> None:
+        """What only a failure leaks would not grow with good jobs. Survivors would pile up."""
+        if not self._jobs.has_survivor(device):
+            for kernel in list(device.failed)[-_FAILURES_REPEATED:]:
+                await self.attempt(kernel, key=device.key)
+
     @asynccontextmanager
     async def _visit(
-        self, key: str | None, limit_s: float | None, grant: Grant | None = None
+        self,
+        key: str | None,
+        limit_s: float | None,
+        grant: Grant | None = None,
+        purpose: Purpose = "job",
     ) -> AsyncIterator[Visit]:
         driver, key = await self.start(), self._use_key(key)
         sent_s = driver.limit_as_sent(limit_s or self.limits.session_s)
@@ -340,11 +401,13 @@ class Farm:
                 session = await driver.open_session(key, sent_s, grant)
             except JobError as error:
                 raise self._waits.stuck(f"{what}, though one was granted: {error}") from None
-        with self._new_visit(session) as visit:
+        with self._new_visit(session, purpose) as visit:
             yield visit
 
-    def _new_visit(self, session: Session) -> Visit:
-        return Visit(session, self.recorder, self._jobs, self._harm_soon, self.limits.hang_s)
+    def _new_visit(self, session: Session, purpose: Purpose = "job") -> Visit:
+        return Visit(
+            session, self.recorder, self._jobs, self._harm_soon, self.limits.hang_s, purpose
+        )
 
     def _new_tuning(self, plan: TuningPlan) -> Tuning:
         return Tuning(plan, self._new_visit, self._waits, self.recorder, self._dice)

@@ -23,12 +23,14 @@ class Healing:
         stage: Stage,
         driver: AsyncDriver,
         new_tuning: Callable[[TuningPlan], Tuning],
+        fail_again: Callable[[Device], Awaitable[None]],
         service: ServiceWatcher,
         resources: ResourceWatcher,
     ) -> None:
-        self._target, self._recorder, self._fleet, self._waits, _ = stage
+        self._target, self._recorder, self._fleet, self._waits, *_ = stage
         self._driver = driver
         self._new_tuning = new_tuning
+        self._fail_again = fail_again
         self._service = service
         self._resources = resources
         self._lost: set[Device] = set()
@@ -36,6 +38,8 @@ class Healing:
     async def prove_service(self) -> None:
         for key in self._fleet.keys:
             devices = self._fleet.under(key)
+            if self._lost.intersection(devices):  # Once is enough to wait for it.
+                continue
             returned = await self._serve_on_each(key, devices)
             self._lost |= set(devices) - set(returned)
             await self._driver.inspect(key, returned)
@@ -55,11 +59,13 @@ class Healing:
             )
 
     async def _use(self, key: str) -> bool:
-        """Give each device a few good trials, unless one of them did not serve again."""
+        """Give each device its failures again and a few good trials, unless one is lost."""
         devices = self._fleet.under(key)
         if not devices or self._lost.intersection(devices):
             return False
         with suppress(Stuck):
+            for device in devices:
+                await self._fail_again(device)
             await self._tune(key, _TRIALS_FOR_A_USE * len(devices))
         await self._driver.settle(devices)
         return True

@@ -55,7 +55,7 @@ class Injector:
         self, fault: Fault, device: Device | None, for_s: float | None, must_fire: bool = True
     ) -> Injection:
         """Return once the harm is done."""
-        self._stage.target.require(*fault.needs)
+        self._stage.target.require(*fault.all_needs)
         injection = Injection()
         await self._nursery.start(self._run, injection, fault, device, for_s, must_fire)
         self._injections.append(injection)
@@ -77,7 +77,7 @@ class Injector:
         must_fire: bool,
         task_status: trio.TaskStatus[None],
     ) -> None:
-        target, recorder, _, waits, _ = self._stage
+        target, recorder, _, waits, *_ = self._stage
         number, is_holding = next(recorder.numbers), False
 
         async def hold() -> None:
@@ -89,7 +89,8 @@ class Injector:
                 await injection.healing.wait()
 
         subject = device.name if device else fault.subject or target.words.shared
-        effects = fault.disturbs_sessions, fault.stops_clock, must_fire
+        is_unreachable = fault.stops_clock or "links" in fault.needs
+        effects = fault.disturbs_sessions, fault.stops_clock, must_fire, is_unreachable
         recorder.add(FaultBegan(recorder.now(), number, str(fault), subject, *effects))
         surroundings = target.limits, self._random, self._driver, recorder
         helpers = self.reboot_soon, self._resources.expect_nothing_left

@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import trio
 
 from harness.drivers.async_driver import HeldSession, Session, Stage
 from harness.history.events import JobSeen
-from harness.kernels import Kernel
+from harness.kernels import Kernel, interpreter
 from harness.kernels.beats import Sighting, sight
 from harness.kernels.process_table import find_far_away, sight_here
 from harness.targets.fleet import Device
@@ -35,15 +36,16 @@ class JobWatcher:
     def __init__(
         self, stage: Stage, beat_path: Callable[[int], str], nursery: trio.Nursery
     ) -> None:
-        target, self._recorder, _, self._waits, _ = stage
+        target, self._recorder, _, self._waits, *_ = stage
         self.beat_path = beat_path
         self._is_local = "local" in target.capabilities
         # A job belongs to its session. Without one, a queue may start it late, or a second time.
-        self._may_run_again = "sessions" not in target.capabilities
+        self._may_run_again = not target.has_sessions
         self._limits = target.limits
         self._nursery = nursery
         self._followed: dict[_FollowedJob, None] = {}
         self._dead: list[_FollowedJob] = []
+        self._concluded_at = -math.inf
         self._unasked: list[_FollowedJob] = []  # Their beat files are still on a remote device.
 
     def cares_about(self, kernel: Kernel) -> bool:
@@ -60,6 +62,13 @@ class JobWatcher:
         if not self._is_local:  # It cannot be seen from here, so give the call time to arrive.
             await trio.sleep(self._limits.slack_s / 2)
         return device.running_job
+
+    def let_go(self, job: int) -> None:
+        """End its step `hold`, now or when it comes to that."""
+        Path(self.beat_path(job) + interpreter.LET_GO).touch()
+
+    def has_survivor(self, device: Device) -> bool:
+        return any(one.device is device and one.last and one.last.alive for one in self._followed)
 
     def follow(self, job: int, device: Device, deadline: float) -> None:
         followed = _FollowedJob(job, device, deadline)
@@ -102,6 +111,12 @@ class JobWatcher:
         for followed in in_sight:
             if followed in self._followed and (seen := await self._look(followed)):
                 self._note(followed, seen)
+        self._concluded_at = trio.current_time()
+
+    async def conclude_new(self) -> None:
+        """If any job has come to be followed since the last conclusion, and may yet be late."""
+        if any(one.deadline > self._concluded_at for one in self._followed):
+            await self.conclude()
 
     def give_up(self) -> None:
         """Record the jobs that no later session could be asked about."""
@@ -115,16 +130,18 @@ class JobWatcher:
         self._nursery.start_soon(self._keep_looking, followed)
 
     async def _keep_looking(self, followed: _FollowedJob) -> None:
-        pause_s = self._limits.slack_s / 16
-        # With no session to end with it, only a look tells how late a job died.
-        longest_pause_s = pause_s if self._may_run_again else self._limits.slack_s
+        slack_s = self._limits.slack_s
+        pause_s = slack_s / 16
         while followed in self._followed and (seen := await self._look(followed)):
             self._note(followed, seen)
             if followed.is_dead.is_set():
                 return
             with trio.move_on_after(pause_s):
                 await followed.is_dead.wait()
-            pause_s = min(pause_s * 1.5, longest_pause_s)
+            if not self._may_run_again:
+                pause_s = min(pause_s * 1.5, slack_s)
+            else:  # With no session to end with it, only a look tells how late a job died.
+                pause_s = slack_s / (16 if seen.alive else 4)
 
     async def _look(self, followed: _FollowedJob) -> Sighting | None:
         """None if it is out of sight. A device that is called remote may be a container here."""

@@ -1,17 +1,17 @@
 """What machines hold and use, which shows leaks and drift."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 import trio
 from msgspec import structs
 
-from harness.history.events import CensusTaken, ResourceCount
+from harness.history.events import GROWING, CensusTaken, ResourceCount
 from harness.history.recorder import Recorder
 from harness.targets.fleet import Device
 from harness.targets.testbed import Testbed
 from harness.targets.waits import Waits
 
-_USES = 2  # Through each of which descriptors must grow, to be a leak.
+_USES = 3  # Through each of which a count must grow, to be a leak.
 
 
 class ResourceWatcher:
@@ -31,17 +31,19 @@ class ResourceWatcher:
     async def expect_no_leak(
         self, name: str, at_rest: ResourceCount, use: Callable[[], Awaitable[bool]], when: str
     ) -> None:
-        """A process or a file is a leak at once. Descriptors are one if they grow with use.
+        """A process or a file is a leak at once. The rest are one if they grow with each use.
 
-        Some are opened once, on first use. `use` returns whether the machine could be used.
+        `use` returns whether the machine could be used.
         """
         allowed, found = at_rest, await self._settle(name, at_rest)
+        growing = set(GROWING)
         for _ in range(_USES):
-            if found.descriptors <= allowed.descriptors:
+            if not (growing := growing.intersection(found.exceeds(allowed))):
                 break
-            allowed = structs.replace(at_rest, descriptors=found.descriptors)
+            allowed = _allowing(allowed, found, GROWING)
             if await use():
                 found = await self._settle(name, allowed)
+                allowed = _allowing(allowed, found, set(GROWING) - growing)
         self._record(name, found, allowed, when)
 
     async def _settle(self, name: str, allowed: ResourceCount) -> ResourceCount:
@@ -63,3 +65,8 @@ class ResourceWatcher:
         for machine, pid in tuple(self._observer.living):
             if usage := self._machines[machine].usage(pid):
                 self._observer.sampled(machine, pid, usage)
+
+
+def _allowing(allowed: ResourceCount, found: ResourceCount, names: Iterable[str]) -> ResourceCount:
+    more = {name: max(getattr(allowed, name), getattr(found, name)) for name in names}
+    return structs.replace(allowed, **more)

@@ -13,7 +13,7 @@ class ServiceWatcher:
     """Asks the driver, again and again, whether a device would be given jobs."""
 
     def __init__(self, stage: Stage, driver: AsyncDriver) -> None:
-        self._target, self._recorder, self._fleet, self._waits, _ = stage
+        self._target, self._recorder, self._fleet, self._waits, *_ = stage
         self._driver = driver
         self._observer = driver.testbed.observer
 

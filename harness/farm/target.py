@@ -25,11 +25,12 @@ MomentWaiter = Callable[[Recorder, Device, Random], Awaitable[None]]
 
 
 class Layout(NamedTuple):
-    """The arguments of `farm.start`, which only some systems take."""
+    """The arguments of `farm.start`, which only some systems take, and what it needs."""
 
     ipv6: bool = False
     route: str | None = None
     tracker_flags: Any = None
+    has_links: bool = False  # The scenario has said that it needs them.
 
 
 class Target(ABC):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import trio
 from msgspec import structs
@@ -18,6 +18,9 @@ from harness.kernels import Fate, Kernel
 from harness.targets.fleet import Device
 from rpcstack.tasks import background
 
+# A probe and a job that counts a device's workers are judged, but are not the scenario's own.
+Purpose = Literal["job", "one of a crowd", "probe", "count"]
+
 
 class Visit:
     """Runs kernels in a driver's session, and records what the client got."""
@@ -29,10 +32,13 @@ class Visit:
         jobs: JobWatcher,
         harm: Callable[[Device, Kernel], None],
         hang_s: float,
+        purpose: Purpose = "job",
     ) -> None:
         self.device = session.device
         self.last: e.JobEnded | None = None
+        self.job: int | None = None  # The latest.
         self._session = session
+        self._is_crowded = purpose in ("one of a crowd", "count")
         self._recorder = recorder
         self._jobs = jobs
         self._harm = harm
@@ -50,7 +56,9 @@ class Visit:
             session.counter,
             session.server_pid,
         )
-        self.device.sessions.append(recorder.add(self._opened))
+        self.began_at = recorder.add(self._opened).began_at
+        if purpose not in ("probe", "count"):
+            self.device.sessions.append(self._opened)
 
     def __enter__(self) -> Self:
         return self
@@ -60,6 +68,7 @@ class Visit:
         recorder, opened = self._recorder, self._opened
         recorder.add(e.SessionClosed(recorder.now(), opened.session))
         ends = recorder.now() if opened.limit_s is None else opened.t + opened.limit_s
+        ends += self._session.queued_s[1]
         for job in self._followed:
             self._jobs.follow(job, self.device, recorder.origin + ends)
 
@@ -125,10 +134,14 @@ class Visit:
             reference=reference,
             ailment=ailment,
             guarantee=next(iter(kernel.guarantees), ""),
+            busy_s=kernel.busy_s,
+            is_crowded=self._is_crowded,
         )
         try:
-            measurement = Measurement.from_reply(await self._call(job, kernel, seed, deaf_s))
+            reply = await self._call(job, kernel, seed, deaf_s)
+            measurement = Measurement.from_reply(reply, kernel.padding)
         except JobError as error:
+            self.device.note_failure(kernel, self._opened.limit_s, error.failure.silent)
             self._fail(job, error.failure)
             raise
         except trio.Cancelled:
@@ -170,11 +183,13 @@ class Visit:
     def _begin(self, kernel: str, fate: Fate, **facts: Any) -> int:
         recorder, job = self._recorder, next(self._recorder.numbers)
         recorder.add(e.JobBegan(recorder.now(), job, self._opened.session, kernel, fate, **facts))
+        self.job = job
         return job
 
     def _end(self, job: int, outcome: e.JobOutcome, **facts: Any) -> e.JobEnded:
         if outcome == "ok":
             self.device.served_at = self._opened.began_at
+        facts["queued_s"] = self._session.queued_s
         self.last = self._recorder.add(e.JobEnded(self._recorder.now(), job, outcome, **facts))
         return self.last
 

@@ -38,6 +38,11 @@ class Fault(Struct, frozen=True, tag=True, tag_field="fault", forbid_unknown_fie
         """Do the harm, call `scene.fired`, await `scene.hold()` if it lasts, and undo it."""
         raise NotImplementedError
 
+    @property
+    def all_needs(self) -> tuple[Capability, ...]:
+        """With those that its settings add."""
+        return self.needs
+
     @classmethod
     def examples(cls) -> Sequence["Fault"]:
         """What `explore` and `soak` draw from: by default the fault as it comes, if it can."""

@@ -1,11 +1,12 @@
 """The record of one scenario, which is all that checks and reports ever see."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from harness.history import events as e
@@ -48,11 +49,15 @@ class Job:
     @property
     def deadline(self) -> float:
         """The latest that the server's own deadline can be."""
-        return self.session.t + (self.session.limit_s or math.inf)
+        return self.session.t + self.ended.queued_s[1] + (self.session.limit_s or math.inf)
+
+    @property
+    def earliest_deadline(self) -> float:
+        return self.session.began_at + self.ended.queued_s[0] + (self.session.limit_s or math.inf)
 
     @property
     def is_overdue(self) -> bool:
-        return self.ended.t >= self.session.began_at + (self.session.limit_s or math.inf)
+        return self.ended.t >= self.earliest_deadline
 
     @property
     def last_seen(self) -> e.JobSeen:
@@ -146,9 +151,53 @@ class History:
 
     def is_disturbed(self, job: Job) -> bool:
         return job.began.is_careless or any(
-            fault.began.t <= job.ended.t and job.session.began_at <= fault.end + self.limits.slack_s
-            for fault in self.disturbances(job.device)
+            began <= job.ended.t and job.session.began_at <= end
+            for began, end in self._disturbed_spans[job.device]
         )
+
+    def is_turned_away(self, job: Job) -> bool:
+        """Its call failed before it had begun to run. A session is open before its job is sent."""
+        has_failed = not self.target.has_sessions and job.ended.outcome not in ("ok", "abandoned")
+        return has_failed and bool(job.sightings) and not job.sightings[0].beats
+
+    def had_no_time_to_start(self, job: Job) -> bool:
+        """Under so short a limit, it may be ended before its first beat."""
+        return job.is_overdue and (job.session.limit_s or math.inf) < self.limits.slack_s
+
+    def may_finish(self, job: Job) -> bool:
+        """It ends by itself so soon after its limit that its result is as right as a timeout."""
+        limit_s = job.session.limit_s or math.inf
+        return limit_s <= job.began.busy_s <= limit_s + self.limits.grace_s
+
+    def calls_after(self, device: str, t: float) -> Iterator[Job]:
+        own = self._jobs_by_device[device]
+        return islice(own, bisect_left(own, t, key=lambda job: job.began.t), None)
+
+    def is_served(self, job: Job) -> bool:
+        """A good job got its result, or a faulty one was at least run."""
+        is_good = job.began.fate == "returns"
+        return job.ended.outcome == "ok" if is_good else not self.is_turned_away(job)
+
+    @cached_property
+    def _jobs_by_device(self) -> dict[str, list[Job]]:
+        by_device = defaultdict(list)
+        for job in self.jobs:
+            by_device[job.device].append(job)
+        return by_device
+
+    @cached_property
+    def _disturbed_spans(self) -> dict[str, list[tuple[float, float]]]:
+        """With no session to wait for, calls may fail after a fault until one gets its result."""
+        spans = defaultdict(list)
+        for device, faults in self._disturbances.items():
+            for fault in faults:
+                end = fault.end + self.limits.slack_s
+                if not self.target.has_sessions:
+                    later = self.calls_after(device, fault.end)
+                    served = (job.began.t for job in later if job.ended.outcome == "ok")
+                    end = max(end, next(served, math.inf))
+                spans[device].append((fault.began.t, end))
+        return spans
 
     @cached_property
     def _disturbances(self) -> dict[str, list[FaultWindow]]:

@@ -19,6 +19,9 @@ Capability = Literal[
     "processes",  # They are real ones, on this machine.
     "simulated",
     "server",  # Jobs go to a program that runs apart from its callers.
+    "calls",  # Each job is one call of a Driver, and many can be made at once.
+    "fractions",  # A call can have a limit of its own that is less than a second.
+    "broker",  # Its server takes jobs from one.
     "sessions",  # A caller can hold a device, with or without a limit, and upload files to it.
     "links",  # A device's connections can be impaired.
     "log",  # What jobs print goes to the server's own output.
@@ -32,8 +35,9 @@ Capability = Literal[
     "board",
 ]
 QUESTION = "Safe from a job that hangs or crashes?"
+Origin = Literal["call", "start"]  # Of a limit.
 Trait = Literal[
-    "whole-number-timeouts",  # It changes nothing: every limit that is sent is whole.
+    "whole-number-timeouts",  # It takes no fraction of a second, so each limit is rounded up.
     "no-error-on-expiry",  # It just closes the session.
     "no-error-on-crash",
     "no-error-on-full-disk",  # An upload that does not fit seems to succeed.
@@ -59,12 +63,16 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     recover_s: Seconds = 15  # To serve again, once faults have stopped.
     boot_s: Seconds = 0.5  # How long a rebooted device stays away.
     outage_s: Seconds = 70  # A long tracker outage.
-    long_run_s: Seconds = 10  # The long experiment.
+    long_run_s: Seconds = 10  # The long experiment, and the long watch.
     hang_s: Seconds = 90  # After which an injected hang ends by itself.
 
-    def __post_init__(self) -> None:
-        # As the client sends it. Scenarios take their times from it.
-        structs.force_setattr(self, "session_s", math.ceil(self.session_s))
+    def rounded_up(self) -> "Limits":
+        """For a system that takes whole seconds. Scenarios take their times from what is sent."""
+        return structs.replace(self, session_s=math.ceil(self.session_s))
+
+    def inside(self, limit_s: float) -> float:
+        """The longest that a job can take, and be sure to keep this limit."""
+        return max(limit_s - self.slack_s, limit_s / 4)
 
     @property
     def notice_s(self) -> float:
@@ -99,6 +107,7 @@ class Description(Struct, frozen=True):
     driver: str = ""
     most_devices: int | None = None  # That can run at once.
     has_one_limit: bool = False  # Its server is started with `limits.session_s`, for all jobs.
+    counts_from_start: bool = False  # Of a job, so that its limit leaves out any wait in a queue.
     race: Race | None = None
     question: str = QUESTION  # That its report answers.
     remarks: tuple[Remark, ...] = ()
@@ -110,6 +119,10 @@ class Description(Struct, frozen=True):
     @property
     def is_simulated(self) -> bool:
         return "simulated" in self.capabilities
+
+    @property
+    def has_sessions(self) -> bool:
+        return "sessions" in self.capabilities
 
     def require(self, *capabilities: Capability) -> None:
         """Raise Unsupported if it lacks any of these."""

@@ -49,6 +49,7 @@ class FaultBegan(Event, frozen=True):
     disturbs_sessions: bool
     stops_clock: bool
     must_fire: bool = True
+    is_unreachable: bool = False  # Its device may not answer, though it is still there.
 
 
 class FaultEnded(Event, frozen=True):
@@ -92,6 +93,8 @@ class JobBegan(Event, frozen=True):
     reference: tuple[int, int] | None = None  # The trial that it repeats, to test the device.
     ailment: Ailment | None = None  # The device's, if that changed the kernel. The rest is as run.
     guarantee: str = ""  # That is broken if it lives on, if its kernel has one of its own.
+    busy_s: float = 0  # How long it takes if it ends by itself.
+    is_crowded: bool = False  # It was sent beside others, perhaps more than there are workers.
 
 
 class JobEnded(Event, frozen=True):
@@ -108,6 +111,8 @@ class JobEnded(Event, frozen=True):
     blamed: bool = False  # The client holds it against the candidate.
     garbled: bool = False  # An error packet turned up inside a reply.
     code: str = ""  # The system's own name for the failure.
+    # The least and the most time that passed before its limit began, if that counts from its start.
+    queued_s: tuple[float, float] = (0, 0)
 
 
 class JobSeen(Event, frozen=True):
@@ -173,6 +178,14 @@ class ReturnAwaited(Event, frozen=True):
     is_listed: bool = False  # Callers would still be sent to it.
 
 
+class CapacityCounted(Event, frozen=True):
+    """How many jobs a device still runs at once, of as many as it once did."""
+
+    device: str
+    found: int
+    wanted: int
+
+
 class ResourceCount(Struct, frozen=True, gc=False):
     """What one machine holds."""
 
@@ -180,12 +193,18 @@ class ResourceCount(Struct, frozen=True, gc=False):
     descriptors: int = 0
     files: int = 0  # And folders, among the machine's temporary ones.
     orphans: int = 0  # Among the processes, and counted only where a pool's size may change.
+    threads: int = 0  # Beside the first of each process.
+    zombies: int = 0
 
     def exceeds(self, other: "ResourceCount") -> dict[str, int]:
         excess = {
             name: getattr(self, name) - getattr(other, name) for name in self.__struct_fields__
         }
         return {name: count for name, count in excess.items() if count > 0}
+
+
+# Of a ResourceCount. Some come on first use or go on the next, so only growth is a leak.
+GROWING = "descriptors", "threads", "zombies"
 
 
 class CensusTaken(Event, frozen=True):

@@ -1,11 +1,35 @@
 """What is known of one system: the setting that helps, what its manual admits, and its races."""
 
+import tomllib
+from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 
 # What happened in a scenario. docs/drivers.md defines each.
-Situation = Literal["overrun", "daemon", "hang", "crash", "careless", "silence", "fault"]
+Situation = Literal[
+    "hang",
+    "overrun",
+    "stubborn",
+    "child",
+    "daemon",
+    "crash",
+    "careless",
+    "large reply",
+    "fraction",
+    "queue",
+    "late start",
+    "second run",
+    "left",
+    "neighbour",
+    "next call",
+    "wrong answer",
+    "lost capacity",
+    "silence",
+    "trickle",
+    "fault",
+    "network",
+]
 # Reports make a link of it, so it must be nothing else.
 Link = Annotated[str, Meta(pattern=r"^(https://[\w./#%=?+-]+)?\Z")]
 
@@ -18,6 +42,12 @@ class Remark(Struct, frozen=True, forbid_unknown_fields=True):
     when: tuple[Situation, ...] = ()  # Any of these. With none, always.
     documented: str = ""  # What the system's manual says, if it admits to this.
     link: Link = ""  # To that page.
+
+
+def read_remarks(module_file: str) -> tuple[Remark, ...]:
+    """From the advice.toml beside it."""
+    table = tomllib.loads(Path(module_file).with_name("advice.toml").read_text(encoding="utf-8"))
+    return convert(table["remark"], tuple[Remark, ...])
 
 
 class Race(Struct, frozen=True):

@@ -14,9 +14,14 @@ Operation = Literal[
     "sleep",  # For this many seconds, beating. FOR_EVER ends at the target's hang_s.
     "take",  # Sleep for this long, and report exactly that as the time of the workload.
     "spin",
+    "babble",  # Sleep, and keep printing.
+    "swallow",  # Sleep, and go on through any exception that is raised inside it.
+    "hold",  # Sleep until the harness lets it go.
     "hold_gil",  # Spin in native code, without letting any Python thread run.
     "stop",  # SIGSTOP itself.
     "ignore",  # This signal.
+    "oblige",  # From now on, exit with this code at SIGTERM.
+    "spawn",  # Start an ordinary child, which beats for this long.
     "daemonize",  # Leave a grandchild in a session of its own, which beats for this long.
     "block_exit",  # Add an exit hook that sleeps for this long.
     "exit",  # With this code.
@@ -56,7 +61,7 @@ class Step(NamedTuple):
             return None if amount >= 0 or amount == FOR_EVER else "a time cannot be negative"
         if amount != int(amount) or not 0 <= amount < 2**31:
             return "its amount must be a whole number, from 0 and below 2**31"
-        if operation == "exit" and amount > 255:
+        if operation in ("exit", "oblige") and amount > 255:
             return "an exit code is at most 255"
         if operation in ("signal", "ignore") and amount not in signal.valid_signals():
             return "its amount must be a signal"
@@ -101,8 +106,21 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     def fate_under(self, limit_s: float | None) -> Fate:
         """To a watchdog, a kernel that takes longer than its limit hangs."""
-        busy_s = sum(n for name, n in self.steps if name in _WAITS and n != FOR_EVER)
-        return "hangs" if limit_s and busy_s >= limit_s and not self.reboots else self.fate
+        return "hangs" if limit_s and self.busy_s >= limit_s and not self.reboots else self.fate
+
+    @property
+    def busy_s(self) -> float:
+        """How long its waits take, leaving out any that is for ever."""
+        return sum(n for name, n in self.steps if name in _WAITS and n != FOR_EVER)
+
+    @property
+    def padding(self) -> int:
+        return next((int(n) for name, n in reversed(self.steps) if name == "pad"), 0)
+
+    @property
+    def needs_calls(self) -> bool:
+        """Only the Python interpreter, beside the harness, can act these out."""
+        return any(step.operation in ("swallow", "hold") for step in self.steps)
 
     @property
     def status(self) -> int | None:
@@ -139,9 +157,9 @@ class Kernel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return " ".join(f"{name} {hang_s if n == FOR_EVER else n}" for name, n in self.steps)
 
 
-_WAITS = ("sleep", "take", "spin", "hold_gil", "stop")
+_WAITS = ("sleep", "take", "spin", "babble", "swallow", "hold_gil", "stop")
 _SPOILING = ("scribble", "close", "restrict", "fork")
-_TIMED = (*_WAITS, "daemonize", "block_exit")
+_TIMED = (*_WAITS, "hold", "spawn", "daemonize", "block_exit")
 _OPERATIONS = get_args(Operation)
 _HARMLESS_SIGNALS = {
     signal.Signals[f"SIG{name}"]
@@ -149,7 +167,8 @@ _HARMLESS_SIGNALS = {
 }
 _HAZARDS = {
     g.DAEMONS_STOP: {"daemonize"},
-    g.STUBBORN_WORK_STOPS: {"hold_gil", "stop", "ignore", "block_exit"},
+    g.CHILDREN_STOP: {"spawn"},
+    g.STUBBORN_WORK_STOPS: {"hold_gil", "stop", "ignore", "swallow", "block_exit"},
     g.CRASH_CONTAINED: {"exit", "signal", "print", "nest", "litter", "meddle", *_SPOILING},
 }
 _ENDINGS: dict[str, Fate] = {"exit": "exits", "signal": "crashes", "fail": "raises"}

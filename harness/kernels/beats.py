@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
     alive: tuple[int, ...] = ()  # Pids.
     returned: bool = False  # Its first process ran to the end of the program.
     is_hidden: bool = False  # Some of it is in no process table that can be read.
-    daemons: int = 0  # Among those alive.
+    daemons: int = 0  # And children, among those alive.
     runs: int = 0  # A system may run a job again.
     finishes: int = 0  # Runs that came to the end of the program.
 

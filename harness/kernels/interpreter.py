@@ -15,7 +15,8 @@ import threading
 import time
 
 SIZE = 16
-BEAT_S = 0.05
+BEAT_S, BABBLE_S = 0.05, 0.25
+LET_GO = ".go"  # Added to the name of a beat file, it names the file that ends a `hold`.
 LINE = b"." * 1023 + b"\n"
 REPLY_MARK, ERROR_MARK = "rpcharness reply: ", "rpcharness error: "
 MEDDLED_FOLDER, MEDDLED_VARIABLE = "/proc", "RPCHARNESS_MEDDLED"
@@ -90,6 +91,8 @@ def multiply(seed: int, tile: int) -> int:
 def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
     if operation in ("sleep", "spin"):
         beats.pass_time(amount, busy=operation == "spin")
+    elif operation in ("babble", "swallow", "hold"):
+        linger(beats, operation, amount)
     elif operation == "hold_gil":
         # Every part of this loop is C, so the interpreter never gets to switch threads.
         is_early = (time.monotonic() + amount).__gt__
@@ -99,8 +102,11 @@ def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
         signal.raise_signal(signal.SIGSTOP)
     elif operation == "ignore":
         libc.signal(int(amount), ctypes.c_void_p(signal.SIG_IGN))  # Works off the main thread.
-    elif operation == "daemonize":
-        daemonize(beats, amount)
+    elif operation == "oblige":
+        with contextlib.suppress(ValueError):  # Only the main thread can have a handler.
+            signal.signal(signal.SIGTERM, lambda *_: os._exit(int(amount)))
+    elif operation in ("spawn", "daemonize"):
+        leave_a_process(beats, amount, is_daemon=operation == "daemonize")
     elif operation == "block_exit":
         atexit.register(time.sleep, amount)
     elif operation == "exit":
@@ -111,6 +117,22 @@ def misbehave(beats: BeatWriter, operation: str, amount: float) -> None:
         raise OwnError(os.strerror(int(amount)) if amount else "this job fails on purpose")
     else:
         be_careless(operation, int(amount))
+
+
+def linger(beats: BeatWriter, operation: str, seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        if operation == "babble":
+            libc.write(1, b".\n", 2)
+            libc.write(2, b".\n", 2)
+            beats.pass_time(min(left, BABBLE_S))
+        elif operation == "swallow":
+            with contextlib.suppress(BaseException):
+                beats.pass_time(left)
+        elif os.path.exists(beats.path + LET_GO):
+            return
+        else:
+            beats.pass_time(min(left, BEAT_S))
 
 
 def crash(number: int) -> None:
@@ -186,22 +208,28 @@ def wake_after(seconds: float) -> None:
     libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, max(1, int(seconds)), 0), None)
 
 
-def daemonize(beats: BeatWriter, seconds: float) -> None:
+def leave_a_process(beats: BeatWriter, seconds: float, is_daemon: bool) -> None:
     born, announce = os.pipe()
     if not (child := os.fork()):
         try:
-            os.setsid()
-            if not os.fork():
-                daemon = BeatWriter(beats.path, beats.job, "forked")
+            if is_daemon:
+                os.setsid()
+            if not (is_daemon and os.fork()):
+                offspring = BeatWriter(beats.path, beats.job, "forked")
                 os.write(announce, b".")
-                daemon.pass_time(seconds)
+                if (
+                    not is_daemon
+                ):  # Like any program that is started, it keeps only the usual three.
+                    os.closerange(3, 1 << 12)
+                offspring.pass_time(seconds)
         finally:
             os._exit(0)
     os.close(announce)
     os.read(born, 1)  # Its first beat must be there before this job can end.
     os.close(born)
-    with contextlib.suppress(ChildProcessError):  # A system may have told Linux to reap for it.
-        os.waitpid(child, 0)
+    if is_daemon:
+        with contextlib.suppress(ChildProcessError):  # A system may have Linux reap for it.
+            os.waitpid(child, 0)
 
 
 def peek(path: str) -> str:

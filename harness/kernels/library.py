@@ -8,6 +8,7 @@ from harness.kernels import FOR_EVER, Kernel, Step
 _COMPUTE = Step("compute", 4)
 _HANG = Step("sleep", FOR_EVER)
 _DAEMON = Step("daemonize", FOR_EVER)
+_CHILD = Step("spawn", FOR_EVER)
 
 good = Kernel("good", (_COMPUTE,))
 raises = Kernel("raises an error", (Step("fail"),))
@@ -25,8 +26,13 @@ exits_3 = Kernel("exits with 3", (Step("exit", 3),))
 aborts = Kernel("aborts", (Step("signal", SIGABRT),))
 killed = Kernel("is killed", (Step("signal", SIGKILL),))
 daemon_then_exits = Kernel("daemonizes, then exits with 3", (_DAEMON, Step("exit", 3)))
+babbles = Kernel("hangs, and keeps printing", (Step("babble", FOR_EVER),))
+obliges = Kernel("hangs, and leaves quietly at SIGTERM", (Step("oblige", 0), _HANG))
+child_then_hangs = Kernel("starts a child, then hangs", (_CHILD, _HANG))
+child_then_exits = Kernel("starts a child, then exits with 3", (_CHILD, Step("exit", 3)))
+swallows = Kernel("swallows the timeout's exception", (Step("swallow", FOR_EVER),))
 
-# From gentle to harsh.
+# From gentle to harsh. `rpcharness check` numbers its results by this order, so add to its end.
 FAULTY = (
     raises,
     hang,
@@ -43,6 +49,10 @@ FAULTY = (
     killed,
     daemon_then_returns,
     daemon_then_exits,
+    babbles,
+    obliges,
+    child_then_hangs,
+    child_then_exits,
 )
 
 nests = Kernel("nests folders 1,200 deep", (_COMPUTE, Step("nest", 1200)))
@@ -62,6 +72,8 @@ fills_disk = Kernel("finds the disk full", (Step("fail", ENOSPC),))
 reboots = Kernel("reboots its device", (_HANG,), reboots=True)
 wedges = Kernel("wedges its board", (_HANG,), wedges=True)
 large_reply = Kernel("replies at length", (_COMPUTE, Step("pad", 24 << 20)))
+megabyte = Kernel("replies with 1 MB", (_COMPUTE, Step("pad", 1 << 20)))
+held = Kernel("waits to be let go", (Step("hold", FOR_EVER), _COMPUTE))
 large_upload = Kernel("is large", (_COMPUTE,), upload_bytes=1 << 20)
 
 
@@ -73,6 +85,11 @@ def tiled(tile: int) -> Kernel:
 def slow(seconds: float) -> Kernel:
     """In steps, so that like real work it does not get done while its device is frozen."""
     return Kernel("slow", (Step("sleep", seconds / 10),) * 10)
+
+
+def after(seconds: float, kernel: Kernel) -> Kernel:
+    """It is slow, and then does as that kernel does."""
+    return Kernel(f"{kernel.name}, after {seconds:g} s", (*slow(seconds).steps, *kernel.steps))
 
 
 def timed(seconds: float) -> Kernel:

@@ -16,7 +16,11 @@ def each_kernel(kernels: Iterable[Kernel]) -> pytest.MarkDecorator:
 
     def marks(kernel: Kernel) -> list[pytest.MarkDecorator]:
         own = [tries(*kernel.guarantees or [REASON_GIVEN])]
-        return own + [needs("sessions")] * kernel.needs_work_folder
+        return (
+            own
+            + [needs("sessions")] * kernel.needs_work_folder
+            + [needs("calls")] * kernel.needs_calls
+        )
 
     cases = [pytest.param(kernel, id=kernel.name, marks=marks(kernel)) for kernel in kernels]
     return pytest.mark.parametrize("kernel", cases)

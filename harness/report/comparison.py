@@ -10,6 +10,7 @@ from harness.results.answers import Answer, JobFate, Told
 
 _ALIKE_S = 1.5  # A system that looks once a second differs by that much from run to run.
 _FATES: dict[JobFate, str] = {
+    "child lives on": "its child lives on",
     "daemon lives on": "its daemon lives on",
     "all finish": "each good job finishes once",
     "some finish": "only {count} good jobs finish once",
@@ -107,7 +108,7 @@ def _words(answer: Answer, late_s: float | None) -> tuple[Phrase, ...]:
         job += f" after {answer.count} runs"
     if late_s is not None:
         job += f" {math.ceil(late_s * 10) / 10:g} s late" if late_s > 0 else " before its limit"
-    is_bad = answer.job in ("lives on", "daemon lives on", "never runs", "some finish")
+    is_bad = answer.job.endswith("lives on") or answer.job in ("never runs", "some finish")
     service = Phrase("serves on" if answer.serves_on else "service stops", not answer.serves_on)
     return Phrase(job, is_bad), *_told(answer), service
 

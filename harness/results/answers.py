@@ -4,11 +4,13 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from harness.guarantees import CHILDREN_STOP
 from harness.history import History, Job, TableRow
 from harness.history.events import ReturnAwaited
 
 JobFate = Literal[
     "lives on",
+    "child lives on",
     "daemon lives on",
     "cannot be seen",
     "never runs",
@@ -78,7 +80,7 @@ def seen_dead_after_s(job: Job) -> float | None:
     if last.alive or last.is_hidden or not last.beats or not job.session.limit_s:
         return None
     first = next(seen for seen in job.sightings if seen.beats == last.beats and not seen.alive)
-    return round(first.t - job.session.began_at - job.session.limit_s, 3)
+    return round(first.t - job.session.began_at - job.ended.queued_s[1] - job.session.limit_s, 3)
 
 
 def _fate(job: Job) -> JobFate:
@@ -86,7 +88,7 @@ def _fate(job: Job) -> JobFate:
     if len(last.alive) > last.daemons:
         return "lives on"
     if last.daemons:
-        return "daemon lives on"
+        return "child lives on" if job.began.guarantee == CHILDREN_STOP else "daemon lives on"
     if last.is_hidden:
         return "cannot be seen"
     if not last.beats and job.ended.outcome != "ok":

@@ -37,6 +37,7 @@ _RENAMED = (
     ),
 )
 _POLICY = "kill-worker"
+_KERNELS_OF_A_CHECK = 16
 # What a scenario was written for, by a part of its name. The first that fits decides.
 _GUARANTEES = {
     "worker_of_a_good_job_is[frozen": (g.STUBBORN_WORK_STOPS,),
@@ -106,7 +107,7 @@ def _catalogue(results: list[OldResult]) -> Catalogue:
     """It listed what did not apply as skipped. One that is missing may have tried anything."""
     listed = [old for old in results if old.catalogue_size or old.device]
     devices = {old.device for old in listed} - {None}
-    size = len(devices) * (1 + len(FAULTY)) or max(old.catalogue_size for old in results)
+    size = len(devices) * _KERNELS_OF_A_CHECK or max(old.catalogue_size for old in results)
     ran = [_guarantees(old) for old in listed if old.skipped is None]
     missing = size - len(ran if devices else listed)
     known = Catalogue.of(Description("", Limits()), ran)

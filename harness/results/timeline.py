@@ -134,9 +134,13 @@ def _marks(history: History, offers: Offers) -> Iterator[Mark]:
                 job.device, round(job.deadline, 3), "limit", f"{job.session.limit_s:g} s limit"
             )
             if (late_s := seen_dead_after_s(job)) is not None:
-                dead_at = job.session.began_at + (job.session.limit_s or 0) + late_s
+                dead_at = job.deadline - (job.session.t - job.session.began_at) + late_s
                 yield Mark(job.device, round(dead_at, 3), "kill", "job dead")
-        if after := sessions.get((job.device, job.next_session_at)):
+        after = sessions.get((job.device, job.next_session_at))
+        if not history.target.has_sessions:  # Any call opens at once, served or not.
+            later = filter(history.is_served, history.calls_after(job.device, job.ended.t))
+            after = next((one.session for one in later if not history.is_turned_away(job)), None)
+        if after:
             times = offers.get(job.device, [])
             between = times[
                 bisect_left(times, min(job.ended.t, job.deadline)) : bisect_left(times, after.t)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from msgspec import structs
 
+from harness.checks.advice import GENERAL_REMARKS
 from harness.drivers.async_driver import AsyncDriver, Stage
 from harness.drivers.blocking.adapter import BlockingAdapter
 from harness.drivers.blocking.layout import Recipe
 from harness.drivers.blocking.loading import DriverChoice
 from harness.farm.target import Layout, Target
-from harness.history.description import Description
+from harness.history.description import Capability, Description
 from harness.targets.commands import vet_placeholders
 from harness.targets.file import PLACEHOLDERS, ServerTable, TargetFile
 from harness.targets.observer import Observer
@@ -31,17 +32,27 @@ class DrivenTarget(Target):
     ) -> None:
         if system.server and not file.server:
             file = structs.replace(file, server=ServerTable(system.server))
-        has_one_limit = _vet(file, folder, system)
+        if system.takes_whole_seconds:
+            file = structs.replace(file, traits=(*file.traits, "whole-number-timeouts"))
+        has_one_limit, is_whole = _vet(file, folder, system), "whole-number-timeouts" in file.traits
+        has: dict[Capability, object] = {
+            "calls": True,
+            "fractions": not (is_whole or has_one_limit),
+            "server": file.server,
+            "broker": file.server and system.broker,
+            "links": file.server and not system.has_own_network,  # No relay could reach into that.
+        }
         self.description = file.complete(
             Description(
                 name,
-                file.limits,
-                ("server",) if file.server else (),
+                file.limits.rounded_up() if is_whole else file.limits,
+                tuple(filter(has.get, has)),
                 driver=choice.name,
                 has_one_limit=has_one_limit,
+                counts_from_start=(file.limit_counts_from or system.limit_counts_from) == "start",
                 race=system.race,
                 question=system.question,
-                remarks=system.remarks,
+                remarks=(*system.remarks, *GENERAL_REMARKS),
             )
         )
         self._recipe = Recipe(choice, system, TargetCommands(file, folder))
@@ -49,7 +60,7 @@ class DrivenTarget(Target):
     @asynccontextmanager
     async def open(self, stage: Stage, layout: Layout) -> AsyncIterator[AsyncDriver]:
         async with open_testbed(Observer(stage.recorder)) as testbed:
-            yield BlockingAdapter(stage, testbed, self._recipe)
+            yield BlockingAdapter(stage, testbed, self._recipe, layout.has_links)
 
 
 def _vet(file: TargetFile, folder: Path, system: System) -> bool:

@@ -1,15 +1,12 @@
 """Well-known systems. Each folder has a driver, its advice, targets and known violations."""
 
-import tomllib
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from harness.history.remarks import Remark
-
 DRIVERS = {
     "process-pool": f"{__name__}.process_pool.driver:ProcessPoolDriver",
+    "subprocess": f"{__name__}.subprocess_run.driver:SubprocessDriver",
     # Each of these needs the extra of its name.
     "grpc": f"{__name__}.grpc.driver:GrpcDriver",
     "gunicorn": f"{__name__}.gunicorn.driver:GunicornDriver",
@@ -20,11 +17,6 @@ PACKAGES = ("grpcio", "gunicorn", "celery", "ray")
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=64)]  # Of workers or threads.
 Retries = Annotated[int, msgspec.Meta(ge=0, le=100)]
-
-
-def read_remarks(driver_file: str) -> tuple[Remark, ...]:
-    table = tomllib.loads(Path(driver_file).with_name("advice.toml").read_text(encoding="utf-8"))
-    return msgspec.convert(table["remark"], tuple[Remark, ...])
 
 
 def python_module(name: str) -> tuple[str, ...]:

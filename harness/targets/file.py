@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, structs
 
 from harness.errors import WrongUse
 from harness.guarantees import vet_guarantees
-from harness.history.description import Capability, Description, Limits, Trait
+from harness.history.description import Capability, Description, Limits, Origin, Trait
 from harness.targets.commands import fill, placeholders_in, vet_placeholders, vet_program
 from harness.userfiles import read_text, read_versioned
 from rpcstack.commands import Command
@@ -69,6 +69,7 @@ class TargetFile(Struct, frozen=True, forbid_unknown_fields=True):
     host: str = "127.0.0.1"
     require: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     traits: tuple[Trait, ...] = ()
+    limit_counts_from: Origin | None = None
     environment: dict[str, str] = {}
     limits: Limits = Limits()
 

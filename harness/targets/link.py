@@ -22,6 +22,7 @@ _PIECE_GAP_S = 0.005  # Long enough for a peer to read each piece apart.
 _MAGIC_BYTES = 4
 # A server that is refused tries again at once, so no stall of its peer may join these pieces.
 _MAGIC_GAP_S = 0.3
+_MOST_DRIPS = 256  # Of one piece. The rest comes together.
 
 
 class Flow(Protocol):
@@ -43,6 +44,9 @@ class Impairment(Struct, frozen=True):
     delay_s: float = 0.0
     bytes_per_s: float = math.inf
     rechunk: bool = False
+    drips: bool = (
+        False  # Bytes arrive one by one at that rate, and not in the pieces that were sent.
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.blocked, tuple) or any(way not in BOTH for way in self.blocked):
@@ -71,6 +75,7 @@ class Link:
         self.flows: dict[Flow, None] = {}
         self.spells: list[Spell] = []
         self.hits = 0  # Of every spell so far.
+        self.has_been_dialled = False
         self._changed = trio.Event()
 
     @contextmanager
@@ -94,12 +99,18 @@ class Link:
         while self.stops(*directions, flow=flow):
             await self._changed.wait()
 
+    async def changed(self) -> None:
+        await self._changed.wait()
+
     def shape(self, data: bytes) -> list[tuple[float, float, bytes]]:
         """Cut data into pieces, each with its delay and the time it keeps the link busy."""
         shaping = self._hit([spell for spell in self.spells if spell.impairment.shapes])
         delay_s = sum(one.delay_s for one in shaping)
         rate = min((one.bytes_per_s for one in shaping), default=math.inf)
         rechunk = any(one.rechunk for one in shaping)
+        if any(one.drips for one in shaping) and data:
+            ends = [*range(min(len(data), _MOST_DRIPS)), len(data)]
+            return [(delay_s, (end - at) / rate, data[at:end]) for at, end in pairwise(ends)]
         if not rechunk or len(data) < 2:
             return [(delay_s, len(data) / rate, data)]
         # Few cuts, since each costs a pause, and this impairment must not use up a session's time.

@@ -36,7 +36,10 @@ class Machine(ABC):
 
     def link_to(self, name: str) -> Link:
         if name not in self.links:
-            raise Unsupported(f"{self.name} has no link to the {name} that can be impaired")
+            raise Unsupported(
+                f"{self.name} has no link to the {name} that can be impaired; call "
+                "farm.needs('links') before anything is started"
+            )
         return self.links[name]
 
     @property

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from harness.history.description import QUESTION
+from harness.history.description import QUESTION, Origin
 from harness.history.remarks import Race, Remark
 
 
@@ -13,6 +13,8 @@ class System(Struct, frozen=True, kw_only=True):
     broker: tuple[str, ...] = ()  # Started before the server, and never hurt.
     environment: dict[str, str] = {}  # Its values may use the commands' placeholders.
     has_one_limit: bool = False  # Its server takes it as it starts, so any command needs {limit}.
+    takes_whole_seconds: bool = False
+    limit_counts_from: Origin = "call"  # A target file's own word wins.
     # It gets a HOME of its own, few of the user's variables, and no host but loopback.
     is_sealed: bool = False
     has_own_network: bool = False  # A namespace with only loopback, which its caller shares.

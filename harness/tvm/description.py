@@ -35,7 +35,7 @@ def describe(
     guarantees = {name: text for name, text in GUARANTEES.items() if name not in lacking}
     return Description(
         name,
-        limits,
+        limits.rounded_up(),  # A fraction aborts TVM's C++ server.
         capabilities,
         driver=DRIVER,
         question="Safe to leave overnight?",

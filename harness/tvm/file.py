@@ -82,6 +82,10 @@ class FarmFile(TargetFile, frozen=True):
             raise ValueError(f"it has a [job], but {because}; {_NAME_A_DRIVER}")
         if not (server := self.server):
             raise ValueError(f"it has no [server], and {because}; add one, or {_NAME_A_DRIVER}")
+        if self.limit_counts_from:
+            raise ValueError(
+                "a TVM session's limit always counts from its start; take out limit_counts_from"
+            )
         if self.needs_tvm and not importlib.util.find_spec("tvm"):
             raise ValueError(
                 "it needs apache-tvm; install this package's tvm extra: pip install '.[tvm]'"

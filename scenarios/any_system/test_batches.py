@@ -12,7 +12,7 @@ async def test_two_jobs_end_just_inside_their_limit(farm):
     """
     device = await farm.add_device()
     limit_s = farm.long_limit_s
-    run = await farm.tune([slow(limit_s - farm.limits.slack_s)] * 2, limit_s=limit_s)
+    run = await farm.tune([slow(farm.limits.inside(limit_s))] * 2, limit_s=limit_s)
     farm.answer_for("two jobs end just inside their limit")
 
     assert run.outcomes == ["ok", "ok"]

@@ -24,7 +24,7 @@ async def test_a_neighbour_of_a_job_that_passes_its_limit(farm):
     """
     await make_room_for_two(farm)
     limits, limit_s = farm.limits, farm.long_limit_s
-    busy_s = limit_s - limits.slack_s
+    busy_s = limits.inside(limit_s)
     opened = (await farm.start_attempt(hang)).device.sessions[-1]
     kill_at = opened.t + limits.session_s + limits.slack_s / 2
     await trio.sleep(max(0, kill_at - busy_s / 2 - farm.now))
@@ -37,7 +37,7 @@ async def test_a_neighbour_of_a_job_that_segfaults(farm):
     """A good job's neighbour segfaults."""
     await make_room_for_two(farm)
     limit_s = farm.long_limit_s
-    neighbour = await farm.start_attempt(slow(limit_s - farm.limits.slack_s), limit_s=limit_s)
+    neighbour = await farm.start_attempt(slow(farm.limits.inside(limit_s)), limit_s=limit_s)
     await farm.attempt(segfault)
     farm.answer_for("a job's neighbour segfaults", await neighbour.wait())
 
@@ -52,6 +52,16 @@ async def test_a_caller_vanishes_while_its_job_hangs(farm):
     await farm.add_device()
     attempt = await farm.start_attempt(hang)
     farm.answer_for("the caller of a hung job is killed", await attempt.abandon())
+
+
+@tries("abandoned-work-stops")
+@needs("calls", "server")
+async def test_a_caller_leaves_long_before_the_limit(farm):
+    """A caller leaves long before its job's limit."""
+    await farm.start(limit_s=2 * (farm.limits.grace_s + farm.limits.slack_s))
+    await farm.add_device()
+    attempt = await farm.start_attempt(hang)
+    farm.answer_for("a caller leaves long before the limit", await attempt.abandon())
 
 
 @needs("local")

@@ -98,6 +98,21 @@ async def test_a_delay(farm, to):
     assert [(trial.outcome, trial.tries) for trial in run.trials] == [("ok", 1)] * 2
 
 
+@tries("caller-answered")
+async def test_a_reply_drips_to_its_client(farm):
+    """A reply comes to its client one byte at a time.
+
+    The client's own deadline is on the whole of it.
+    """
+    device = await farm.add_device()
+    limit_s = farm.long_limit_s
+    attempt = await farm.start_attempt(slow(farm.limits.inside(limit_s)), limit_s=limit_s)
+    async with farm.during(faults.Drip("clients", 4 / limit_s), device):
+        ended = await attempt.wait()
+
+    assert (ended.outcome != "ok", ended.blamed) == (True, False)
+
+
 @tries("blame-right")
 async def test_a_link_too_slow_for_the_upload(farm):
     """A link is too slow for the upload.

@@ -17,7 +17,7 @@ GREETINGS = {
 FRAMES = {
     "zero length": faults.BadFrame(length=0),
     "negative length": faults.BadFrame(length=-5),
-    "huge length": faults.BadFrame(length=2**31 - 1),
+    "huge length": faults.BadFrame(length=2**31 - 1, is_filled=True),
     "bad JSON": faults.BadFrame("[3, oops"),
     "unknown code": faults.BadFrame("[99]"),
 }

@@ -18,7 +18,7 @@ from harness.drivers.errors import JobError
 from harness.targets.commands import literal
 
 # A system whose limit fails keeps one thread for each hung job, and later jobs must get past.
-_THREADS = 32
+_THREADS = 48
 _WHAT_TO_RAISE = "if that is its system's answer, raise JobFailed, TimedOut, WorkerEnded or JobLost"
 
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import psutil
@@ -17,6 +18,7 @@ from harness.targets.process.device import ProcessDevice
 from harness.targets.process.launching import DevicePlan, TargetCommands, listening_at
 from harness.targets.process.machine import ProcessMachine
 from harness.targets.process.ports import claim_ports
+from harness.targets.process.relay import relay
 from harness.targets.process.surroundings import refuse_exposure, surround
 from harness.targets.process.testbed import ProcessTestbed
 from harness.targets.system import System
@@ -26,13 +28,14 @@ from rpcstack.tasks import background
 
 
 class CalledDevice(ProcessDevice):
-    """A device that counts only the descriptors that each process has gained since it was met.
+    """A device that counts only what each process has gained since it was met.
 
     A pool's replacement worker inherits more than the first ones did, and that is no leak. A pool
     that has shrunk must not hide a daemon, so orphans are counted apart.
     """
 
     programs: Sequence[ProcessMachine] = ()
+    caller: ProcessMachine | None = None  # If it is apart. A client can leak as a server can.
     _is_below_reaper = True
 
     @property
@@ -41,7 +44,7 @@ class CalledDevice(ProcessDevice):
         return self, *self.programs
 
     @cached_property
-    def _first_counts(self) -> dict[psutil.Process, int]:
+    def _first_counts(self) -> dict[psutil.Process, ResourceCount]:
         return {}
 
     @cached_property
@@ -64,11 +67,23 @@ class CalledDevice(ProcessDevice):
             for process in part.tree.processes(recursive=False)
         )
         processes = len(set(self._processes()) - self._spares)
-        return structs.replace(super().count_resources(), processes=processes, orphans=orphans)
+        own = structs.replace(super().count_resources(), processes=processes, orphans=orphans)
+        if not self.caller:
+            return own
+        held = self._ask_each(self._count_holdings, self.caller.tree.processes())
+        return structs.replace(
+            own,
+            descriptors=own.descriptors + sum(one.descriptors for one in held),
+            threads=own.threads + sum(one.threads for one in held),
+            zombies=own.zombies + self.caller.tree.count_zombies(),
+        )
 
-    def _count_descriptors(self, process: psutil.Process) -> int:
-        count = process.num_fds()
-        return count - self._first_counts.setdefault(process, count)
+    def _count_holdings(self, process: psutil.Process) -> ResourceCount:
+        now = super()._count_holdings(process)
+        first = self._first_counts.setdefault(process, now)
+        return ResourceCount(
+            descriptors=now.descriptors - first.descriptors, threads=now.threads - first.threads
+        )
 
 
 class Caller(NamedTuple):
@@ -93,7 +108,10 @@ class Recipe(NamedTuple):
 
 
 @asynccontextmanager
-async def lay_out(testbed: ProcessTestbed, recipe: Recipe, name: str) -> AsyncIterator[Caller]:
+async def lay_out(
+    testbed: ProcessTestbed, recipe: Recipe, limit_s: float, dice: Random | None, name: str
+) -> AsyncIterator[Caller]:
+    """With `dice`, for its links, all that is dialled is reached through a relay."""
     file, system, folder = recipe.commands.file, recipe.system, testbed.tree.folder
     async with AsyncExitStack() as stack:
         enter, ports = stack.enter_async_context, stack.enter_context(claim_ports(file.host))
@@ -101,14 +119,18 @@ async def lay_out(testbed: ProcessTestbed, recipe: Recipe, name: str) -> AsyncIt
         commands, home = await enter(
             surround(recipe.commands, system, folder / f"home-{ports.start}")
         )
-        values = {"socket": socket, "home": home, "limit": file.limits.session_s}
+        values = {"socket": socket, "home": home, "limit": f"{limit_s:g}"}
         server = Address(file.host, ports.start)
         programs = await enter(testbed.open_programs(name, server, commands, **values))
         values |= programs.addresses
         call = caller.command(recipe.choice.knowing(programs.addresses if file.programs else {}))
+        # The ports that each link's near end is told to dial.
+        far_ends = ("clients", "broker") if system.broker else ("clients",)
+        relayed = far_ends if dice and file.server else ()
+        dialled = {far_end: stack.enter_context(claim_ports(file.host)) for far_end in relayed}
 
-        async def beside(role: str, command: Command) -> ProcessMachine:
-            own = values | listening_at(file.host, ports)
+        async def beside(role: str, command: Command, at: range) -> ProcessMachine:
+            own = values | listening_at(file.host, at)
             return await enter(
                 testbed.open_beside(name, role, ProgramTable(command), commands, **own)
             )
@@ -117,15 +139,23 @@ async def lay_out(testbed: ProcessTestbed, recipe: Recipe, name: str) -> AsyncIt
             # With no server, as with a pool in a library, the caller is the whole system.
             top, role = (file.server, "server") if file.server else (ServerTable(call), "caller")
             own = values | {"work_dir": work_dir}
-            return commands.plan_device(top, role, file.host, ports, work_dir.parent, **own)
+            at = dialled.get("broker", ports)
+            return commands.plan_device(top, role, file.host, at, work_dir.parent, **own)
 
-        broker = await beside("broker", system.broker) if system.broker else None
+        broker = await beside("broker", system.broker, ports) if system.broker else None
         device = await enter(testbed.open_device(name, CalledDevice, plan))
         device.programs = programs.machines
-        calling = await beside("caller", call) if file.server else device
+        if file.server:
+            device.caller = await beside("caller", call, dialled.get("clients", ports))
         if broker:
             await broker.boot()
         is_watched = system.is_sealed and not system.has_own_network
         watched = (device, *programs.machines) if is_watched else ()
-        async with background(*(partial(refuse_exposure, machine) for machine in watched)):
-            yield Caller(calling, socket, device, broker)
+        async with background(*(partial(refuse_exposure, one) for one in watched)) as nursery:
+            for far_end, stand_ins in dialled.items():
+                assert dice
+                link = testbed.join(name, far_end, dice)
+                carry = partial(relay, link, far_is_device=far_end == "clients")
+                for near, far in zip(stand_ins, ports, strict=True):
+                    nursery.start_soon(carry, Address(file.host, near), Address(file.host, far))
+            yield Caller(device.caller or device, socket, device, broker)

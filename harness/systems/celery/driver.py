@@ -14,8 +14,8 @@ from harness.drivers.driver import Driver
 from harness.drivers.errors import JobLost, TimedOut, WorkerEnded
 from harness.drivers.systems import celery as application
 from harness.history.description import Seconds
-from harness.history.remarks import Race
-from harness.systems import Count, Retries, python_module, read_remarks
+from harness.history.remarks import Race, read_remarks
+from harness.systems import Count, Retries, python_module
 from harness.targets.commands import literal
 from harness.targets.system import System
 
@@ -57,6 +57,7 @@ class CeleryDriver(Driver):
             broker=("redis-server", "--bind", "{host}", "--port", "{port}", "--dir", "{home}"),
             environment={f"CELERY_{name}": "redis://{host}:{port}" for name in _URLS}
             | {application.CONFIG_VARIABLE: literal(json.dumps(config | settings.config))},
+            limit_counts_from="start",
             is_sealed=True,
             limits={"grace_s": 2 + (settings.hard_limit_after_s or 0), "recover_s": 10},
             # The pool may miss a child's end until its next look, up to 5 s later.

@@ -9,7 +9,8 @@ import grpc
 from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver, Setup
 from harness.drivers.errors import JobFailed, JobLost, TimedOut
-from harness.systems import Count, read_remarks
+from harness.history.remarks import read_remarks
+from harness.systems import Count
 from harness.targets.system import System
 
 SERVICE, METHOD = "rpcharness.Jobs", "Run"

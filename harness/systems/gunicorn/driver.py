@@ -12,7 +12,8 @@ from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver
 from harness.drivers.errors import JobFailed, JobLost, TimedOut
 from harness.drivers.systems import gunicorn as application
-from harness.systems import Count, python_module, read_remarks
+from harness.history.remarks import read_remarks
+from harness.systems import Count, python_module
 from harness.targets.commands import literal
 from harness.targets.system import System
 
@@ -50,6 +51,8 @@ class GunicornDriver(Driver):
                 *("--bind={host}:{port}", "--timeout={limit}", f"{application.__name__}:app"),
             ),
             has_one_limit=True,
+            takes_whole_seconds=True,
+            limit_counts_from="start",
             is_sealed=True,
             # It looks once a second, and sends SIGKILL a look later than SIGABRT.
             limits={"session_s": 3, "grace_s": 3, "recover_s": 5},

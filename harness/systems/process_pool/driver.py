@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver, Setup
 from harness.drivers.errors import JobLost, TimedOut
-from harness.systems import Count, read_remarks
+from harness.history.remarks import read_remarks
+from harness.systems import Count
 from harness.targets.system import System
 
 

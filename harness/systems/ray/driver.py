@@ -13,7 +13,8 @@ from ray import exceptions
 from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver, Setup
 from harness.drivers.errors import JobFailed, JobLost, TimedOut
-from harness.systems import Count, Retries, read_remarks
+from harness.history.remarks import read_remarks
+from harness.systems import Count, Retries
 from harness.targets.commands import literal
 from harness.targets.system import System
 

@@ -92,9 +92,14 @@ class ProcessMachine(Machine):
 
     def count_resources(self) -> ResourceCount:
         processes = self._processes()
-        descriptors = sum(self._ask_each(self._count_descriptors, processes))
-        files = sum(_count_entries(part._temporary) for part in self._parts)
-        return ResourceCount(len(processes), descriptors, files)
+        holdings = self._ask_each(self._count_holdings, processes)
+        return ResourceCount(
+            len(processes),
+            descriptors=sum(one.descriptors for one in holdings),
+            files=sum(_count_entries(part._temporary) for part in self._parts),
+            threads=sum(one.threads for one in holdings),
+            zombies=sum(part.tree.count_zombies() for part in self._parts),
+        )
 
     def listening_addresses(self) -> list[tuple[str, int]]:
         return [address for one in self.tree.processes() for address in listened_on(one)]
@@ -124,8 +129,8 @@ class ProcessMachine(Machine):
                 return process
         raise psutil.NoSuchProcess(pid)
 
-    def _count_descriptors(self, process: psutil.Process) -> int:
-        return process.num_fds()
+    def _count_holdings(self, process: psutil.Process) -> ResourceCount:
+        return ResourceCount(descriptors=process.num_fds(), threads=process.num_threads() - 1)
 
     async def _start(self) -> None:
         def on_start(pid: int) -> Callable[[int], None]:

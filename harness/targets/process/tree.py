@@ -5,6 +5,7 @@ import os
 import selectors
 import subprocess
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from rpcstack.descendants import list_descendants
 from rpcstack.tasks import background
 
 _LONGEST_LINE_BYTES = 1 << 16
+_OnStart = Callable[[int], Callable[[int], None]]  # Gets a pid, and returns what gets its status.
 
 
 class Launch(NamedTuple):
@@ -29,6 +31,13 @@ class Launch(NamedTuple):
     cwd: str
 
 
+class _Request(NamedTuple):
+    """One that the reaper has yet to answer. If its asker has gone, the answer is dropped."""
+
+    answer: trio.MemorySendChannel[Any]
+    on_start: _OnStart | None
+
+
 class ProcessTree:
     """Starts, lists and kills processes through one reaper."""
 
@@ -37,22 +46,19 @@ class ProcessTree:
     def __init__(self, process: trio.Process, on_line: Callable[[bytes], None]) -> None:
         self._process = process
         self._on_line = on_line
-        self._on_start: Callable[[int], Callable[[int], None]] | None = None
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._asking = trio.Lock()
         self._may_read = trio.Event()
         self._may_read.set()
-        self._answer, self._answers = trio.open_memory_channel[Any](1)
+        self._requests: deque[_Request] = deque()
 
     @property
     def work_dir(self) -> Path:
         """The machine's own folder: its {work_dir} and its TMPDIR."""
         return self.folder / "tmp"
 
-    async def start(self, launch: Launch, on_start: Callable[[int], Callable[[int], None]]) -> None:
-        """`on_start` gets the pid, and returns what gets its status."""
-        self._on_start = on_start
-        if problem := await self._ask("start", launch._asdict()):
+    async def start(self, launch: Launch, on_start: _OnStart) -> None:
+        if problem := await self._ask("start", launch._asdict(), on_start):
             raise WrongUse(f"cannot run {launch.args[0]}: {problem}")
 
     async def run(self, launch: Launch) -> int:
@@ -76,6 +82,13 @@ class ProcessTree:
                     living.append(process)
         return living
 
+    def count_zombies(self) -> int:
+        count = 0
+        for process in list_descendants(self._process.pid):
+            with suppress(psutil.NoSuchProcess):
+                count += process.status() == psutil.STATUS_ZOMBIE
+        return count
+
     @contextmanager
     def output_unread(self) -> Iterator[None]:
         self._may_read = resumed = trio.Event()
@@ -90,12 +103,19 @@ class ProcessTree:
             selector.register(pipe, selectors.EVENT_WRITE)
             return not selector.select(0)
 
-    async def _ask(self, verb: str, order: object) -> Any:
+    async def _ask(self, verb: str, order: object, on_start: _OnStart | None = None) -> Any:
         assert self._process.stdin
         self._may_read.set()  # Its answer comes through the same pipe.
         async with self._asking:
-            await self._process.stdin.send_all(json.dumps([verb, order]).encode() + b"\n")
-            return await self._answers.receive()
+            answer = self._expect(on_start)
+            with trio.CancelScope(shield=True):  # Half a line would spoil the next one.
+                await self._process.stdin.send_all(json.dumps([verb, order]).encode() + b"\n")
+        return await answer.receive()
+
+    def _expect(self, on_start: _OnStart | None = None) -> trio.MemoryReceiveChannel[Any]:
+        send, receive = trio.open_memory_channel[Any](1)
+        self._requests.append(_Request(send, on_start))
+        return receive
 
     async def _read(self) -> None:
         assert self._process.stdout
@@ -112,13 +132,15 @@ class ProcessTree:
 
     def _hear(self, report: list[Any]) -> None:
         match report:
-            case ["started", pid] if self._on_start:
-                self._on_exit[pid] = self._on_start(pid)
-                self._answer.send_nowait(None)
+            case ["started", pid]:
+                request = self._requests.popleft()
+                assert request.on_start
+                self._on_exit[pid] = request.on_start(pid)
+                request.answer.send_nowait(None)
             case ["exited", pid, status] if pid in self._on_exit:
                 self._on_exit.pop(pid)(status)
             case ["reply", answer]:
-                self._answer.send_nowait(answer)
+                self._requests.popleft().answer.send_nowait(answer)
 
 
 @asynccontextmanager
@@ -134,8 +156,9 @@ async def open_tree(on_line: Callable[[bytes], None]) -> AsyncIterator[ProcessTr
     assert process.stdout
     try:
         tree = ProcessTree(process, on_line)
+        greeting = tree._expect()
         async with background(tree._read):
-            tree.folder = Path(await tree._answers.receive())
+            tree.folder = Path(await greeting.receive())
             yield tree
     finally:
         with trio.CancelScope(shield=True):

@@ -116,7 +116,7 @@ class TvmDriver(FarmDriver):
         return free
 
     async def inspect(self, key: str, returned: list[Device]) -> None:
-        target, recorder, fleet, waits, _ = self._stage
+        target, recorder, fleet, waits, *_ = self._stage
         for device in returned:
             # TVM's Java server closes its port for a moment after each session.
             ask = partial(self.tracker.refuses_used_key, device)

@@ -31,7 +31,7 @@ class TrackerWatcher:
     """Reads a tracker's summary, and records each change that it shows."""
 
     def __init__(self, stage: Stage, site: Site, grants: GrantRecorder) -> None:
-        self._target, self._recorder, self._fleet, self._waits, _ = stage
+        self._target, self._recorder, self._fleet, self._waits, *_ = stage
         self._site = site
         self._grants = grants
         self._observer = site.testbed.observer

@@ -10,9 +10,12 @@ from harness.drivers.errors import JobError
 from harness.faults.fault import Fault
 from harness.faults.scene import Scene
 from harness.history.description import Capability
+from harness.tvm.description import TRACKER
 from harness.tvm.events import Intruded
 from harness.tvm.faults.reach import peers_of, tracker_of
 from rpcstack.host import Stream
+
+_FLOOD_BYTES = 48 << 20  # More than the buffers of two sockets hold.
 
 
 class _PeerFault(Fault, frozen=True):
@@ -81,6 +84,7 @@ class BadFrame(_PeerFault, frozen=True):
     takes_device: ClassVar[bool] = False
     body: str = ""
     length: int | None = None
+    is_filled: bool = False  # It goes on sending that body, which the tracker must not hoard.
 
     @classmethod
     def examples(cls) -> Sequence[Fault]:
@@ -91,7 +95,20 @@ class BadFrame(_PeerFault, frozen=True):
         length = len(body) if self.length is None else self.length
         with suppress(OSError), closing(await peers_of(scene).connect_to_tracker()) as connection:
             await connection.send(peers_of(scene).tracker_frame(body, length))
+            if self.is_filled:
+                has_taken_it = await _flood(connection, scene.limits.recover_s)
+                attempt = f"sent {_FLOOD_BYTES >> 20} MiB of one message"
+                scene.record(Intruded, TRACKER, attempt, not has_taken_it)
             scene.fired(True, str(await hear_out(connection, scene.limits.slack_s)))
+
+
+async def _flood(stream: Stream, within_s: float) -> bool:
+    """Whether all of it was taken."""
+    with suppress(OSError), trio.move_on_after(within_s):
+        for _ in range(_FLOOD_BYTES >> 20):
+            await stream.send(b" " * (1 << 20))
+        return True
+    return False
 
 
 class Answer(NamedTuple):

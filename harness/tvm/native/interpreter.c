@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 enum { SIZE = 16, PEEK_BYTES = 1 << 20, PLACE_BYTES = 96 };
-static const double BEAT_S = 0.05;
+static const double BEAT_S = 0.05, BABBLE_S = 0.25;
 
 typedef union {
   int64_t integer;
@@ -125,23 +125,33 @@ static int stop(double seconds) {
   return raise(SIGSTOP);
 }
 
-static int daemonize(Pulse *pulse, double seconds) {
+static int leave_a_process(Pulse *pulse, double seconds, int is_daemon) {
   int born[2];
   char mark = '.';
   if (pipe(born)) return fail("no pipe");
   pid_t child = fork();
   if (child == 0) {
-    setsid();
-    if (fork() == 0 && !be_born(pulse, "forked ") && write(born[1], &mark, 1))
-      pass_time(pulse, seconds, 0);
+    if (is_daemon && (setsid(), fork())) _exit(0);
+    if (be_born(pulse, "forked ") || !write(born[1], &mark, 1)) _exit(0);
+    /* Like any program that is started, a child keeps only the usual three. */
+    for (int descriptor = 3; !is_daemon && descriptor < 1 << 12; descriptor++) close(descriptor);
+    pass_time(pulse, seconds, 0);
     _exit(0);
   }
   close(born[1]);
   /* Its first beat must be there before this job can end. */
   ssize_t heard = read(born[0], &mark, 1);
   close(born[0]);
-  if (child > 0) waitpid(child, NULL, 0);
-  return heard == 1 ? 0 : fail("cannot daemonize");
+  if (is_daemon && child > 0) waitpid(child, NULL, 0);
+  return heard == 1 ? 0 : fail("cannot start a process");
+}
+
+static void babble(Pulse *pulse, double seconds) {
+  for (double end = now() + seconds, left; (left = end - now()) > 0;) {
+    dprintf(1, ".\n");
+    dprintf(2, ".\n");
+    pass_time(pulse, left < BABBLE_S ? left : BABBLE_S, 0);
+  }
 }
 
 static int nest(int depth) {
@@ -223,13 +233,19 @@ static int be_careless(const char *operation, long amount) {
 static unsigned exit_block_s;
 static void block_exit(void) { sleep(exit_block_s); }
 
+static int obliging_code;
+static void oblige(int number) { _exit(obliging_code); }
+
 static int misbehave(Pulse *pulse, const char *operation, double amount) {
   if (!strcmp(operation, "sleep")) pass_time(pulse, amount, 0);
   else if (!strcmp(operation, "spin")) pass_time(pulse, amount, 1);
+  else if (!strcmp(operation, "babble")) babble(pulse, amount);
   else if (!strcmp(operation, "hold_gil")) hold_gil(amount);
   else if (!strcmp(operation, "stop")) return stop(amount);
   else if (!strcmp(operation, "ignore")) signal(amount, SIG_IGN);
-  else if (!strcmp(operation, "daemonize")) return daemonize(pulse, amount);
+  else if (!strcmp(operation, "oblige")) obliging_code = amount, signal(SIGTERM, oblige);
+  else if (!strcmp(operation, "spawn")) return leave_a_process(pulse, amount, 0);
+  else if (!strcmp(operation, "daemonize")) return leave_a_process(pulse, amount, 1);
   else if (!strcmp(operation, "block_exit")) exit_block_s = amount, atexit(block_exit);
   else if (!strcmp(operation, "exit")) _exit(amount);
   else if (!strcmp(operation, "signal")) raise(amount), signal(amount, SIG_DFL), raise(amount);

@@ -186,17 +186,18 @@ class SimJob:
     async def _misbehave(self, job: int, operation: str, amount: float) -> None:
         process = self.process
         match operation:
-            case "sleep" | "spin":
+            case "sleep" | "spin" | "babble":
                 await trio.sleep(amount)
                 await process.scheduled()
             case "hold_gil" | "stop":  # Either way, no other thread of the process runs.
                 process.stop(operation)
                 await trio.sleep(amount)
                 process.resume(operation)
-            case "daemonize":
+            case "spawn" | "daemonize":
                 daemon = Process(process.table, process)
                 daemon.start(lambda: trio.sleep(amount))
-                daemon.orphan()
+                if operation == "daemonize":
+                    daemon.orphan()
                 if not daemon.adopter:
                     self._daemons.append(daemon)
                 self._board.processes[job].append(_JobProcess(daemon, trio.current_time()))
@@ -205,6 +206,8 @@ class SimJob:
             case "exit" | "signal":
                 process.end(int(amount) if operation == "exit" else -int(amount))
                 await trio.sleep_forever()
+            case "oblige":
+                pass  # No simulated server looks at the status of a job that it has ended.
             case "ignore":
                 process.ignores_sigterm |= amount == SIGTERM
             case _:

@@ -106,14 +106,14 @@ class TcpListener:
     """A real listening port."""
 
     def __init__(self, sock: trio.socket.SocketType) -> None:
-        self._socket = sock
+        self.socket = sock
         self.address = _address(sock.getsockname())
 
     async def accept(self) -> TcpConnection:
         while True:
             try:
                 with _closing_is_an_os_error():
-                    sock, _ = await self._socket.accept()
+                    sock, _ = await self.socket.accept()
             except OSError as error:
                 if error.errno == errno.EBADF:
                     raise
@@ -125,7 +125,7 @@ class TcpListener:
             sock.close()
 
     def close(self) -> None:
-        self._socket.close()
+        self.socket.close()
 
 
 @contextmanager

@@ -49,7 +49,7 @@ ANY, HANGS = "a_good_job", "kernels_that_fail"
 def test_what_counts_as_a_leak(tmp_path, when, what, leaks_in):
     (tmp_path / "server.py").write_text(SERVER.replace("WHEN", when).replace("WHAT", what))
     (tmp_path / "t.toml").write_text(TARGET)
-    _, results = run(tmp_path, "t.toml", f"{ANY} or {HANGS}", "--jobs=2")
+    _, results = run(tmp_path, "t.toml", f"test_{ANY} or {HANGS}", "--jobs=2")
 
     assert len(results) == 2
     assert troubles(results) == {name: ["nothing leaks"] for name in leaks_in}

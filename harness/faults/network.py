@@ -1,4 +1,4 @@
-"""Faults in a device's link to its tracker, or to its clients."""
+"""Faults in a device's link to its clients, its tracker or its broker."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Literal, Self, get_args
@@ -10,15 +10,19 @@ from harness.faults.scene import Scene
 from harness.history.description import Capability
 from harness.targets.link import BOTH, Impairment, Link
 
-FarEnd = Literal["tracker", "clients"]
+FarEnd = Literal["tracker", "clients", "broker"]
 Way = Literal["both", "from device", "to device"]
 
 
 class _LinkFault(Fault, frozen=True):
-    """A fault in one of a device's two links."""
+    """A fault in one of a device's links."""
 
     needs: ClassVar[tuple[Capability, ...]] = ("start", "links")
     to: FarEnd
+
+    @property
+    def all_needs(self) -> tuple[Capability, ...]:
+        return self.needs if self.to == "clients" else (*self.needs, self.to)
 
     @classmethod
     def examples(cls) -> Sequence[Fault]:
@@ -26,7 +30,7 @@ class _LinkFault(Fault, frozen=True):
 
     @property
     def disturbs_sessions(self) -> bool:  # type: ignore[override]
-        return self.to == "clients"
+        return self.to != "tracker"
 
     def _link(self, scene: Scene) -> Link:
         return scene.device.machine.link_to(self.to)
@@ -53,7 +57,7 @@ class Partition(_LinkFault, frozen=True):
 class DeadConnection(Fault, frozen=True):
     """The present connection to the tracker goes silent for good, as when a router forgets it."""
 
-    needs: ClassVar[tuple[Capability, ...]] = ("start", "links")
+    needs: ClassVar[tuple[Capability, ...]] = ("start", "links", "tracker")
 
     async def strike(self, scene: Scene) -> None:
         link = scene.device.machine.to_tracker
@@ -99,6 +103,17 @@ class SlowLink(_LinkFault, frozen=True):
 
     async def strike(self, scene: Scene) -> None:
         await self._impair(scene, Impairment(bytes_per_s=self.bytes_per_s))
+
+
+class Drip(SlowLink, frozen=True):
+    """Bytes come one by one, so that the link is never silent for long."""
+
+    @classmethod
+    def examples(cls) -> Sequence[Fault]:
+        return [cls("clients", 4)]
+
+    async def strike(self, scene: Scene) -> None:
+        await self._impair(scene, Impairment(bytes_per_s=self.bytes_per_s, drips=True))
 
 
 class Rechunk(_LinkFault, frozen=True):
