@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal, Self
 
-import trio
 from msgspec import structs
 
 from harness.drivers.async_driver import HeldSession, Session
@@ -144,7 +143,7 @@ class Visit:
             self.device.note_failure(kernel, self._opened.limit_s, error.failure.silent)
             self._fail(job, error.failure)
             raise
-        except trio.Cancelled:
+        except BaseException:  # A cancellation, perhaps in a group.
             self._end(job, "abandoned")
             raise
         finally:

@@ -29,7 +29,7 @@ daemon_then_exits = Kernel("daemonizes, then exits with 3", (_DAEMON, Step("exit
 babbles = Kernel("hangs, and keeps printing", (Step("babble", FOR_EVER),))
 obliges = Kernel("hangs, and leaves quietly at SIGTERM", (Step("oblige", 0), _HANG))
 child_then_hangs = Kernel("starts a child, then hangs", (_CHILD, _HANG))
-child_then_exits = Kernel("starts a child, then exits with 3", (_CHILD, Step("exit", 3)))
+child_then_exits = Kernel("starts a child, then exits with 1", (_CHILD, Step("exit", 1)))
 swallows = Kernel("swallows the timeout's exception", (Step("swallow", FOR_EVER),))
 
 # From gentle to harsh. `rpcharness check` numbers its results by this order, so add to its end.
