@@ -10,6 +10,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from harness.guarantees import MEANINGS
 from harness.report import publish, save_unfinished, vet_folder
 from harness.report.terminal import explain
 from harness.results import Run
@@ -35,6 +36,14 @@ fault_option = click.option(
     multiple=True,
     metavar="MODULE:CLASS",
     help="Inject this fault of your own, as well as the built-in ones. Repeatable.",
+)
+require_option = click.option(
+    "--require",
+    "required",
+    multiple=True,
+    metavar="GUARANTEE",
+    help="Try only this guarantee, and let only it decide the answer: one of "
+    f"{', '.join(MEANINGS)}, or of a TVM farm's own. Repeatable.",
 )
 seed_option = click.option(
     "--seed", type=int, default=0, metavar="N", help="The seed of every random choice."
@@ -62,7 +71,7 @@ def under_way(label: str, run: Run, folder: Path) -> Iterator[Callable[[float], 
 
 def conclude(run: Run, folder: Path) -> int:
     """Say what went wrong, write the report, and return the exit status."""
-    failed = [result for result in run.results if result.outcome in ("violated", "inconclusive")]
+    failed = [result for result in run.results if not result.is_as_expected]
     for result in failed:
         click.echo(f"\n{explain(result)}")
     click.echo(f"\n{publish(run, folder)}")

@@ -19,14 +19,14 @@ from harness.tvm.simulation.target import Simulation
 @click.option(
     "--target",
     metavar="NAME|FILE",
-    help="Run it on this target.  [default: the simulation in which it was found]",
+    help="Run it on this target.  [default: the one on which it was found]",
 )
 @report_option
 def replay(file: Path, target: str | None, folder: Path) -> int:
     """Run a schedule of faults that `explore` saved in FILE."""
     plan = Plan.read(file, Simulation.faults)
     chosen = find_target(target or plan.target)
-    click.echo("\n".join(map(printable, plan.story())))
+    click.echo("\n".join(map(printable, plan.story(chosen.description))))
     save_unfinished(run := Run.begin(plan.seed, PACKAGES), folder)
     run.results, run.finished = [run_plan(plan, chosen, this_command())[0]], True
     return conclude(run, folder)

@@ -7,9 +7,8 @@ from pathlib import Path
 import click
 import pytest
 
-from harness.cli.output import report_option, seed_option
+from harness.cli.output import report_option, require_option, seed_option
 from harness.errors import WrongUse
-from harness.guarantees import MEANINGS
 from harness.lookup import BUILT_IN
 from harness.runner.catalogue import catalogue_folder, isolating_arguments
 from harness.tvm.simulation.target import SIMULATIONS
@@ -34,14 +33,7 @@ _STATUS: dict[int, int] = {
     "Repeatable.  "
     "[default: rpcstack and sim]",
 )
-@click.option(
-    "--require",
-    "required",
-    multiple=True,
-    metavar="GUARANTEE",
-    help="Run only this guarantee's scenarios, and let only it decide the answer: one of "
-    f"{', '.join(MEANINGS)}, or of a TVM farm's own. Repeatable.",
-)
+@require_option
 @report_option
 @seed_option
 @click.option(

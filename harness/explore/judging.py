@@ -14,6 +14,7 @@ from harness.explore.plan import Plan
 from harness.explore.plan_run import run_plan
 from harness.farm.target import Target
 from harness.faults import Fault
+from harness.results import Result
 
 # Some plans take many times as long as others, and the other jobs must not wait for them.
 _AHEAD_FOR_EACH_JOB = 16
@@ -22,13 +23,13 @@ _AHEAD_FOR_EACH_JOB = 16
 class Verdict(NamedTuple):
     """What a search needs to know of one plan's run."""
 
-    has_held: bool
+    failure: Result | None
     hits: Counter[str]
 
 
 def judge(target: Target, plan: Plan[Fault]) -> Verdict:
     result, hits = run_plan(plan, target)
-    return Verdict(result.outcome == "held", hits)
+    return Verdict(None if result.is_as_expected else result, hits)
 
 
 @contextmanager
@@ -75,5 +76,5 @@ def _follow_parent() -> None:
         parent.join()
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, lambda *_: None)  # What it starts would go on ignoring it.
     threading.Thread(target=end_with_it, daemon=True).start()

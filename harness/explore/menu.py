@@ -9,7 +9,9 @@ import msgspec
 from harness.errors import WrongUse
 from harness.farm.target import Target
 from harness.faults import Fault
+from harness.faults.device import KillJob
 from harness.faults.fault import vet
+from harness.guarantees import CRASH_CONTAINED
 
 
 class Menu(NamedTuple):
@@ -31,6 +33,7 @@ def make_menu(target: Target, own_names: Sequence[str] = ()) -> Menu:
         for fault in target.faults
         for example in fault.examples()
         if set(example.all_needs) <= set(target.description.capabilities)
+        if fault is not KillJob or CRASH_CONTAINED in target.description.required
     ]
     own = []
     for name, fault in load_faults(own_names, target.faults).items():

@@ -1,17 +1,18 @@
 """A plan: a fleet, a policy, a workload and a schedule of faults. It is also the replay file."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
 from pathlib import Path
 from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from harness.explore.menu import load_faults
 from harness.faults import Fault
+from harness.history.description import Description
 from harness.kernels import Kernel
 from harness.targets.machines import Profile
 from harness.userfiles import read_versioned
@@ -27,6 +28,7 @@ Moment = Literal[
     "at the deadline",
     "during a relaunch",
 ]
+ANY_SYSTEMS_MOMENTS = "at once", "while a kernel runs", "at the deadline"
 Duration = Annotated[float, Meta(ge=0, le=3600)]
 F = TypeVar("F", bound=Fault)  # To read a file: the union of the faults that it may name.
 
@@ -57,7 +59,7 @@ class Plan(Struct, Generic[F], frozen=True, forbid_unknown_fields=True, omit_def
     workload: list[Kernel]  # Tuned on each key of the fleet.
     strikes: list[PlannedFault[F]]
     own_faults: tuple[str, ...] = ()  # Those that are not built in, as module:Class.
-    target: str = "sim"  # That it was drawn for.
+    target: str = "sim"  # That it was drawn for: its name, or its file.
 
     def __post_init__(self) -> None:
         if any(planned.device >= len(self.fleet) for planned in self.strikes):
@@ -76,12 +78,31 @@ class Plan(Struct, Generic[F], frozen=True, forbid_unknown_fields=True, omit_def
     def digest(self) -> bytes:
         return hashlib.sha256(msgspec.json.encode(self)).digest()
 
-    def story(self) -> list[str]:
-        """What it does, in numbered steps."""
-        devices = [f"{one.model}-{number}" for number, one in enumerate(self.fleet, 1)]
+    def story(self, target: Description) -> list[str]:
+        """What it does, in numbered steps, and in that target's words and seconds."""
         kernels = "; ".join(kernel.name for kernel in self.workload)
-        steps = [f"Start {', '.join(devices)} under {self.policy}.", f"Tune: {kernels}."]
-        for planned in sorted(self.strikes, key=lambda planned: planned.after_s):
-            when = f"After {planned.after_s:g} s, {planned.moment} on {devices[planned.device]}"
-            steps.append(f"{when}: {planned.fault}, for {planned.for_s:g} s.")
+        scale = target.limits.session_s / SESSION_S
+        if target.has_sessions:
+            devices = [f"{one.model}-{number}" for number, one in enumerate(self.fleet, 1)]
+            steps = [f"Start {', '.join(devices)} under {self.policy}.", f"Tune: {kernels}."]
+        else:
+            devices = ["the service"] * len(self.fleet)
+            steps = [f"Send these jobs, one after another: {kernels}."]
+        for one in sorted(self.strikes, key=lambda one: one.after_s):
+            when = f"{in_words_of(target, one.moment)} on {devices[one.device]}"
+            what = f"{one.fault.scaled(scale)}, for {one.for_s * scale:g} s"
+            steps.append(f"After {one.after_s * scale:g} s, {when}: {what}.")
         return [f"{number}. {step}" for number, step in enumerate(steps, 1)]
+
+    def with_less(self) -> Iterator["Plan[F]"]:
+        """Plans that lack some of its faults or kernels, those that lack the most first."""
+        for name, least in ("strikes", 0), ("workload", 1):
+            parts = getattr(self, name)
+            for size in dict.fromkeys((len(parts), len(parts) // 2, 1)):
+                for start in range(0, len(parts), size) if size else ():
+                    if len(rest := parts[:start] + parts[start + size :]) >= least:
+                        yield structs.replace(self, **{name: rest})
+
+
+def in_words_of(target: Description, text: str) -> str:
+    return text if target.has_sessions else text.replace("kernel", "job")

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import trio
+from msgspec import structs
 
 from harness.checks.check import Check
 from harness.checks.faults import faults_fired, kernel_fired
@@ -94,5 +95,6 @@ def run_plan(plan: Plan[Fault], target: Target, command: str = "") -> tuple[Resu
     farm = Farm(target, plan.seed)
     plan_run = PlanRun(farm, plan)
     judged = run_scenario(farm, plan_run.run, checks_for_random_faults(target))
-    farm.notes += plan.story()
-    return judged.result(farm, "replay", "A drawn plan", command), plan_run.hits(judged.history)
+    farm.notes += plan.story(farm.target)
+    result = judged.result(farm, "replay", "A drawn plan", command)
+    return structs.replace(result, required=farm.target.required), plan_run.hits(judged.history)

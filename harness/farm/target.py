@@ -7,11 +7,12 @@ from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 import trio
+from msgspec import structs
 
 from harness.checks import STANDARD
 from harness.checks.check import Check
 from harness.drivers.async_driver import AsyncDriver, Stage
-from harness.errors import Unsupported
+from harness.errors import Unsupported, WrongUse
 from harness.faults import ANY_SYSTEMS, Fault
 from harness.history import History
 from harness.history.description import Description
@@ -56,6 +57,13 @@ class Target(ABC):
         if layout.ipv6 or layout.tracker_flags or layout.route not in (None, "tracker"):
             raise Unsupported(f"{self.description.name} can be started in only one way")
         return self.description
+
+    def require_only(self, guarantees: Sequence[str]) -> None:
+        """In place of its own choice, if any are given."""
+        target = self.description
+        if lacking := set(guarantees).difference(target.guarantees):
+            raise WrongUse(f"{target.name} has no guarantee {min(lacking)} to require")
+        self.description = structs.replace(target, required=tuple(guarantees) or target.required)
 
     def choose_kind(self, policy: str | type | None, flags: Any) -> DeviceKind:
         """From the arguments of `farm.add_device`. Raises Unsupported."""

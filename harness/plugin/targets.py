@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
-from msgspec import structs
 
 from harness.errors import Stuck, WrongUse, gist
 from harness.farm.farm import Farm
@@ -85,10 +84,7 @@ class TargetChooser:
         argument = locate_target(name, folder)
         if argument not in self._found:
             chosen = ChosenTarget(target := find_target(name, folder), argument)
-            if required := self._config.getoption("rpc_require"):
-                if lacking := set(required).difference(target.description.guarantees):
-                    raise WrongUse(f"{chosen.name} has no guarantee {min(lacking)} to require")
-                target.description = structs.replace(target.description, required=tuple(required))
+            target.require_only(self._config.getoption("rpc_require"))
             if any(chosen.name == other.name for other in self._found.values()):
                 raise WrongUse(f"two targets are named {chosen.name}; set name in {name}")
             if chosen.target.description.most_devices and self._count_workers() > 1:

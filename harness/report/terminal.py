@@ -52,6 +52,7 @@ def answers(runs: list[Run]) -> list[str]:
             for name, one in target.scores.items():
                 lines.append(f"  {name:<22}{one.standing}" + f" ({one.detail})" * bool(one.detail))
             lines.append(f"  {target.extent}.")
+            lines += [f"  {target.watch}"] * bool(target.watch)
     return list(map(printable, lines))
 
 

@@ -73,6 +73,12 @@ class TargetVerdict:
         return f"{share} scenarios ran{where}{others}"
 
     @property
+    def watch(self) -> str:
+        """What a job that came back any later would have escaped."""
+        watched_s = max(result.measures.watched_s for result in self.results)
+        return f"Jobs that timed out were watched for up to {watched_s:.0f} s." if watched_s else ""
+
+    @property
     def is_broken(self) -> bool:
         """In something that is required."""
         return any(one.decides(own.guarantees) for one in self.results for own in one.violations)

@@ -32,7 +32,9 @@ class Measures(Struct, frozen=True):
 def measure(history: History) -> Measures:
     outages = outages_of(history).values()
     recorded = [(submitted, trial) for submitted, trial in history.trials if trial]
-    timeouts = (job.ended.t for job in history.jobs if job.began.fate == "hangs" and job.is_overdue)
+    # A session's job ends with it. Any other may be delivered again.
+    called = () if history.target.has_sessions else history.jobs
+    timeouts = (job.ended.t for job in called if job.began.fate == "hangs" and job.is_overdue)
     return Measures(
         kill_s=list(_times_to_kill(history)),
         recover_s=[one.recover_s for own in outages for one in own],

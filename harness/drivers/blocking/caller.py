@@ -2,6 +2,7 @@
 
 import gc
 import os
+import queue
 import socket
 import sys
 import threading
@@ -19,6 +20,7 @@ from harness.targets.commands import literal
 
 # A system whose limit fails keeps one thread for each hung job, and later jobs must get past.
 _THREADS = 48
+_Inbox = queue.Queue[socket.socket]  # Of one thread.
 _WHAT_TO_RAISE = "if that is its system's answer, raise JobFailed, TimedOut, WorkerEnded or JobLost"
 
 
@@ -29,6 +31,9 @@ class CallerProcess:
         self._driver = driver
         self._listener = socket.socket(socket.AF_UNIX)
         self._sockets = {self._listener}
+        # The last to finish goes first, so that a client which keeps a connection for each thread
+        # uses that again, as it would for a real caller.
+        self._idle: queue.LifoQueue[_Inbox] = queue.LifoQueue()
 
     def serve(self, path: Path) -> None:
         # A forked worker would hide this process's end, and its kernel could write to the engine.
@@ -38,25 +43,36 @@ class CallerProcess:
             self._listener.bind(name)
         self._listener.listen()
         for _ in range(_THREADS):
-            threading.Thread(target=self._keep_accepting, daemon=True).start()
+            threading.Thread(target=self._keep_answering, daemon=True).start()
+        threading.Thread(target=self._keep_accepting, daemon=True).start()
         threading.Event().wait()
 
     def _keep_accepting(self) -> None:
         while True:
             connection, _ = self._listener.accept()
             self._sockets.add(connection)
-            with connection, suppress(OSError):  # The engine may have given up.
-                self._answer(connection)
+            self._idle.get().put(connection)
+
+    def _keep_answering(self) -> None:
+        inbox = _Inbox()
+        self._idle.put(inbox)
+        while True:
+            with inbox.get() as connection:
+                reply = self._answer(connection)
+                self._idle.put(inbox)  # Before the reply, which the next call may follow at once.
+                with suppress(OSError):  # The engine may have given up.
+                    connection.sendall(reply)
             self._sockets.discard(connection)
             gc.collect()  # A descriptor that only garbage holds is no leak.
 
-    def _answer(self, connection: socket.socket) -> None:
-        connection.sendall(READY)
-        with connection.makefile("rb") as requests:
+    def _answer(self, connection: socket.socket) -> bytes:
+        line = b""
+        with suppress(OSError), connection.makefile("rb") as requests:
+            connection.sendall(READY)
             line = requests.readline()
-        if line:
-            reply = self._run(msgspec.json.decode(line, type=Request))
-            connection.sendall(msgspec.json.encode(reply) + b"\n")
+        return (
+            line and msgspec.json.encode(self._run(msgspec.json.decode(line, type=Request))) + b"\n"
+        )
 
     def _run(self, request: Request) -> Reply:
         try:
