@@ -111,7 +111,10 @@ def _due(history: History, job: Job) -> float:
     grace_s, has_limit = history.limits.grace_s, job.session.limit_s is not None
     due = (job.deadline if has_limit else job.closed_at) + grace_s
     if history.is_turned_away(job) and (job.ended.silent or history.is_disturbed(job)):
-        return math.inf  # Nobody knows when it will arrive, or when its limit will begin.
+        return math.inf  # Nobody knows when it will arrive.
+    is_queued = history.target.counts_from_start and job.sightings and not job.sightings[0].beats
+    if is_queued and job.ended.outcome == "abandoned":
+        return math.inf  # Nor when its limit will begin.
     # A fault may leave it no way to notice.
     is_noticed = history.devices[job.device].notices_leaving or _was_left_early(history, job)
     if is_noticed and job.ended.outcome == "abandoned" and not history.disturbances(job.device):

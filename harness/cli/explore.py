@@ -94,7 +94,7 @@ def explore(
     click.echo(f"Explored {found.schedules} schedules. {in_words_of(described, heading)}")
     for name, count in found.hits.items():
         click.echo(f"{count:>8}  {in_words_of(described, name)}")
-    result = found.summary(this_command())
+    result = found.summary(this_command(), described)
     if found.failure:
         # Named by its content, so that it never replaces another failure.
         digest = found.failure.digest().hex()[:8]

@@ -37,11 +37,11 @@ class Choices(NamedTuple):
         usual, rare = [kernels.good, kernels.hang], list(kernels.FAULTY)
         if target.has_sessions:
             usual += kernels.large_upload, _TIMED
+            rare += [kernels.reboots] * ("reboot" in target.capabilities)
         else:
             rare += kernels.swallows, kernels.megabyte, kernels.after(1.1 * limit_s, kernels.good)
         if not target.is_simulated:  # A real good job is over before any fault could meet it.
             usual.append(kernels.after(target.limits.inside(limit_s) / 2, kernels.good))
-        rare += [kernels.reboots] * ("reboot" in target.capabilities)
         rare = [one for one in rare if set(one.guarantees) <= set(target.required)]
         return cls(
             usual,

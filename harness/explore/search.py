@@ -10,10 +10,11 @@ from harness.checks.check import Finding
 from harness.explore.drawing import Choices, Drawing, plans
 from harness.explore.judging import Verdict, judge, judging
 from harness.explore.menu import Menu, make_menu
-from harness.explore.plan import Plan
+from harness.explore.plan import Plan, in_words_of
 from harness.explore.plan_run import run_plan
 from harness.farm.target import Target
 from harness.faults import Fault
+from harness.history.description import Description
 from harness.results import Result
 
 _MOST_REAL_SHRINKS = 12  # Each takes as long as a scenario.
@@ -35,7 +36,7 @@ class Exploration:
     result: Result  # Of the failure, or else of the last plan.
     repeats: bool = True  # On real processes, the failure came a second time.
 
-    def summary(self, command: str) -> Result:
+    def summary(self, command: str, target: Description) -> Result:
         shown = "the smallest failure" if self.failure else "the last of them"
         if not self.repeats:
             shown = "a failure that came in one run of two"
@@ -44,7 +45,9 @@ class Exploration:
             scenario="exploration",
             title=f"{self.schedules} drawn schedules of faults",
             command=command,
-            figures={f"hits: {name}": count for name, count in self.hits.items()},
+            figures={
+                f"hits: {in_words_of(target, name)}": count for name, count in self.hits.items()
+            },
             notes=[f"The checks and the timeline are those of {shown}:", *self.result.notes],
         )
 

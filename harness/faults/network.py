@@ -50,6 +50,10 @@ class Partition(_LinkFault, frozen=True):
     def examples(cls) -> Sequence[Fault]:
         return [cls(to, way) for way in get_args(Way) for to in get_args(FarEnd)]
 
+    def __str__(self) -> str:
+        ways = {"both": "both ways", "from device": "outwards", "to device": "inwards"}
+        return f"partition (to {self.to}, {ways[self.way]})"
+
     async def strike(self, scene: Scene) -> None:
         await self._impair(scene, Impairment(blocked=BOTH if self.way == "both" else (self.way,)))
 
@@ -108,12 +112,15 @@ class SlowLink(_LinkFault, frozen=True):
 class Drip(SlowLink, frozen=True):
     """Bytes come one by one, so that the link is never silent for long."""
 
+    after_bytes: int = 0  # These pass at once, as a reply's header might.
+
     @classmethod
     def examples(cls) -> Sequence[Fault]:
         return [cls("clients", 4)]
 
     async def strike(self, scene: Scene) -> None:
-        await self._impair(scene, Impairment(bytes_per_s=self.bytes_per_s, drips=True))
+        drip = Impairment(bytes_per_s=self.bytes_per_s, drips_after=self.after_bytes)
+        await self._impair(scene, drip)
 
 
 class Rechunk(_LinkFault, frozen=True):

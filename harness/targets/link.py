@@ -44,9 +44,8 @@ class Impairment(Struct, frozen=True):
     delay_s: float = 0.0
     bytes_per_s: float = math.inf
     rechunk: bool = False
-    drips: bool = (
-        False  # Bytes arrive one by one at that rate, and not in the pieces that were sent.
-    )
+    # Past this many, bytes arrive one by one at that rate, and not in the pieces that were sent.
+    drips_after: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.blocked, tuple) or any(way not in BOTH for way in self.blocked):
@@ -65,6 +64,7 @@ class Spell:
 
     impairment: Impairment
     hits: int = 0  # How often it has met traffic.
+    bytes_shaped: int = 0
 
 
 class Link:
@@ -104,13 +104,20 @@ class Link:
 
     def shape(self, data: bytes) -> list[tuple[float, float, bytes]]:
         """Cut data into pieces, each with its delay and the time it keeps the link busy."""
-        shaping = self._hit([spell for spell in self.spells if spell.impairment.shapes])
+        spells = [spell for spell in self.spells if spell.impairment.shapes]
+        shaping = self._hit(spells)
         delay_s = sum(one.delay_s for one in shaping)
         rate = min((one.bytes_per_s for one in shaping), default=math.inf)
         rechunk = any(one.rechunk for one in shaping)
-        if any(one.drips for one in shaping) and data:
-            ends = [*range(min(len(data), _MOST_DRIPS)), len(data)]
-            return [(delay_s, (end - at) / rate, data[at:end]) for at, end in pairwise(ends)]
+        for spell in spells if data else ():
+            if (after := spell.impairment.drips_after) is not None:
+                free = max(0, after - spell.bytes_shaped)
+                spell.bytes_shaped += len(data)
+                cuts = {0, *range(free, len(data))[:_MOST_DRIPS], len(data)}
+                return [
+                    (delay_s, (end > free) * (end - start) / rate, data[start:end])
+                    for start, end in pairwise(sorted(cuts))
+                ]
         if not rechunk or len(data) < 2:
             return [(delay_s, len(data) / rate, data)]
         # Few cuts, since each costs a pause, and this impairment must not use up a session's time.

@@ -63,6 +63,8 @@ async def test_the_callers_of_all_workers_vanish(farm):
     capacity, limit_s = await farm.find_capacity(device), farm.long_limit_s
     crowd = [after(farm.limits.inside(limit_s), good)] * capacity
     attempts = await farm.start_crowd(device, crowd, limit_s=limit_s)
+    for attempt in attempts:
+        await attempt.until_running(farm.limits.slack_s)
     async with trio.open_nursery() as nursery:
         for attempt in attempts:
             nursery.start_soon(attempt.abandon)

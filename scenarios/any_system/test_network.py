@@ -105,16 +105,19 @@ async def test_a_short_delay(farm, whose, to):
 
 
 @needs("links")
-async def test_a_reply_drips(farm):
-    """A reply comes one byte at a time.
+@pytest.mark.parametrize(
+    ("part", "after_bytes"), [("all", 0), ("the end", 2000)], ids=["all", "its end"]
+)
+async def test_a_reply_drips(farm, part, after_bytes):
+    """Of a reply, {part} comes one byte at a time.
 
-    A limit on each read would never be reached.
+    A limit on each read would never be reached, nor one that ends with the reply's header.
     """
     device = await add_service(farm)
-    attempt = await farm.start_attempt(Kernel("good", (*held.steps, Step("pad", 200))))
-    async with farm.during(faults.Drip("clients", 8 / farm.limits.session_s), device):
+    attempt = await farm.start_attempt(Kernel("good", (*held.steps, Step("pad", 4000))))
+    async with farm.during(faults.Drip("clients", 8 / farm.limits.session_s, after_bytes), device):
         attempt.let_go()
-        farm.answer_for("a reply drips", await attempt.wait())
+        farm.answer_for(f"{part} of a reply drips", await attempt.wait())
 
 
 @needs("server")

@@ -14,14 +14,16 @@ REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.json"))
 
 def test_a_small_exploration(simulations):
     """Drawn fleets and workloads meet drawn schedules of faults, under each sound policy."""
-    found = explore(Simulation(), 60, simulations.seed, ["kill-worker", "exit", "finish"])
-    simulations.report(found.summary(command=""))
+    target = Simulation()
+    found = explore(target, 60, simulations.seed, ["kill-worker", "exit", "finish"])
+    simulations.report(found.summary("", target.description))
 
 
 def test_a_small_exploration_behind_gateways(simulations):
     """Stock servers behind gateways meet drawn schedules of faults."""
-    found = explore(Simulation("sim-gateway"), 40, simulations.seed, ["kill-worker"])
-    simulations.report(found.summary(command=""))
+    target = Simulation("sim-gateway")
+    found = explore(target, 40, simulations.seed, ["kill-worker"])
+    simulations.report(found.summary("", target.description))
 
 
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)

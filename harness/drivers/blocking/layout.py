@@ -1,19 +1,21 @@
 """The machines of one device of a Driver: its server, its caller, a broker and any programs."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import psutil
+import trio
 from msgspec import structs
 
 from harness.drivers.blocking import caller
 from harness.drivers.blocking.loading import DriverChoice
 from harness.history.events import ResourceCount
 from harness.targets.file import ProgramTable, ServerTable
+from harness.targets.link import Link
 from harness.targets.process.device import ProcessDevice
 from harness.targets.process.launching import DevicePlan, TargetCommands, listening_at
 from harness.targets.process.machine import ProcessMachine
@@ -23,8 +25,9 @@ from harness.targets.process.surroundings import refuse_exposure, surround
 from harness.targets.process.testbed import ProcessTestbed
 from harness.targets.system import System
 from rpcstack.commands import Command
+from rpcstack.host.linux import sockets
 from rpcstack.protocol.address import Address
-from rpcstack.tasks import background
+from rpcstack.tasks import background, together
 
 
 class CalledDevice(ProcessDevice):
@@ -155,7 +158,25 @@ async def lay_out(
             for far_end, stand_ins in dialled.items():
                 assert dice
                 link = testbed.join(name, far_end, dice)
-                carry = partial(relay, link, far_is_device=far_end == "clients")
-                for near, far in zip(stand_ins, ports, strict=True):
-                    nursery.start_soon(carry, Address(file.host, near), Address(file.host, far))
+                nursery.start_soon(
+                    _stand_in, link, file.host, stand_ins, ports, far_end == "clients"
+                )
             yield Caller(device.caller or device, socket, device, broker)
+
+
+async def _stand_in(link: Link, host: str, near: range, far: range, far_is_device: bool) -> None:
+    """Only once the far end listens, for a client takes a connection as a sign that it is up."""
+    while not await _is_any_open(host, far):
+        await trio.sleep(0.05)
+    carry = partial(relay, link, far_is_device=far_is_device)
+    async with together() as nursery:
+        for own, its in zip(near, far, strict=True):
+            nursery.start_soon(carry, Address(host, own), Address(host, its))
+
+
+async def _is_any_open(host: str, ports: range) -> bool:
+    for port in ports:
+        with suppress(OSError):
+            (await sockets.connect(Address(host, port))).close()
+            return True
+    return False

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import redis
@@ -15,12 +16,14 @@ from harness.drivers.errors import JobLost, TimedOut, WorkerEnded
 from harness.drivers.systems import celery as application
 from harness.history.description import Seconds
 from harness.history.remarks import Race, read_remarks
-from harness.systems import Count, Retries, python_module
+from harness.systems import Count, Retries, python_module, within
 from harness.targets.commands import literal
 from harness.targets.system import System
 
 # These outrank any setting, so none can lead to another broker.
 _URLS = ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND")
+# RuntimeError is what it raises when it gives up on Redis.
+_LOSSES = exceptions.CeleryError, exceptions.OperationalError, redis.RedisError, RuntimeError
 
 
 class CeleryDriver(Driver):
@@ -34,6 +37,7 @@ class CeleryDriver(Driver):
         concurrency: Count = 2
         hard_limit_after_s: Seconds | None = None  # If set, the limit itself is the soft one.
         wait_s: Seconds | None = None  # After the limit, until `get` gives up.
+        give_up_s: Seconds | None = None  # Likewise for the whole call, with sending the task.
         acks_late: bool = False
         retries: Retries = 0
         config: dict[str, Any] = field(default_factory=dict)
@@ -67,6 +71,9 @@ class CeleryDriver(Driver):
         )
 
     def run(self, job: KernelCall, limit_s: float) -> str:
+        return within(limit_s, self.setup.settings.give_up_s, partial(self._call, job, limit_s))
+
+    def _call(self, job: KernelCall, limit_s: float) -> str:
         settings: CeleryDriver.Settings = self.setup.settings
         limits = {"time_limit": limit_s + (settings.hard_limit_after_s or 0)}
         if settings.hard_limit_after_s:
@@ -85,5 +92,5 @@ class CeleryDriver(Driver):
                 raise JobLost(error, code="WorkerLostError") from None
             status = -int(how[2]) if how[1] == "signal" else int(how[2])
             raise WorkerEnded(status, error, code="WorkerLostError") from None
-        except (exceptions.CeleryError, exceptions.OperationalError, redis.RedisError) as error:
+        except _LOSSES as error:
             raise JobLost(repr(error), code=type(error).__name__) from None

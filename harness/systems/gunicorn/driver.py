@@ -3,6 +3,7 @@
 import os
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 
@@ -12,8 +13,9 @@ from harness.drivers.call import KernelCall
 from harness.drivers.driver import Driver
 from harness.drivers.errors import JobFailed, JobLost, TimedOut
 from harness.drivers.systems import gunicorn as application
+from harness.history.description import Seconds
 from harness.history.remarks import read_remarks
-from harness.systems import Count, python_module
+from harness.systems import Count, python_module, within
 from harness.targets.commands import literal
 from harness.targets.system import System
 
@@ -29,6 +31,7 @@ class GunicornDriver(Driver):
         workers: Count | None = None
         threads: Count | None = None
         arguments: tuple[str, ...] = ()
+        give_up_s: Seconds | None = None  # After the limit, for the whole call.
 
     @classmethod
     def describe(cls, settings: Settings) -> System:
@@ -61,6 +64,9 @@ class GunicornDriver(Driver):
         )
 
     def run(self, job: KernelCall, limit_s: float) -> str:
+        return within(limit_s, self.setup.settings.give_up_s, partial(self._post, job))
+
+    def _post(self, job: KernelCall) -> str:
         try:
             with closing(HTTPConnection(self.setup.host, self.setup.port)) as connection:
                 connection.request("POST", "/", job.to_text())
