@@ -56,10 +56,11 @@ def hazard_among(guarantees: Sequence[str]) -> str:
 def broken_by(of_check: str, of_case: str, hazard: str) -> str:
     """The one guarantee that a violation breaks, so that one weakness does not break them all.
 
-    A case that names a kind of job knows better than its scenario, which may have several.
+    A case that names a kind of job knows better than its scenario, which may have several. One
+    that names its check's own guarantee has ruled that kind out as the cause.
     """
     own = of_case or of_check
-    if own in _OWED_TO_ANY_CALLER or of_case in (WORK_STOPS, *HAZARDS):
+    if own in _OWED_TO_ANY_CALLER or of_case in (WORK_STOPS, of_check, *HAZARDS):
         return own
     return own and (hazard or own)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.checks.check import HELD, Case, Harm, Violation, check
 from harness.checks.death import guarantee_of
-from harness.guarantees import SERVICE_RECOVERS
+from harness.guarantees import CRASH_CONTAINED, SERVICE_RECOVERS
 from harness.history import History
 from harness.history.events import GROWING, CensusTaken
 
@@ -26,6 +26,11 @@ def nothing_leaks(history: History) -> Iterator[Case]:
     survivors = {
         job.device: guarantee_of(history, job) for job in history.jobs if job.last_seen.alive
     }
+    # With no survivor, a leak is no sign that a stubborn job or a child did not stop.
+    has_crash = history.faults or any(
+        job.began.fate in ("exits", "crashes") or job.began.guarantee == CRASH_CONTAINED
+        for job in history.jobs
+    )
     for counted in history.of(CensusTaken):
         since = counted.t - history.limits.grace_s
         faults = history.disturbances(counted.machine) if counted.machine in far else ()
@@ -40,5 +45,5 @@ def nothing_leaks(history: History) -> Iterator[Case]:
         names = {name: f"{name} that grow with use" for name in GROWING if is_in_use}
         left = ", ".join(f"{names.get(name, name)}: {count}" for name, count in excess.items())
         text = f"left behind {counted.when}: {left}"
-        guarantee = survivors.get(counted.machine, "")
+        guarantee = survivors.get(counted.machine, "" if has_crash else SERVICE_RECOVERS)
         yield Violation(counted.t, counted.machine, text, guarantee) if excess else HELD

@@ -49,7 +49,7 @@ def _turned_away(history: History) -> Iterator[Case]:
         is_down &= job.began.fate == "returns" or not history.had_no_time_to_start(job)
         if is_down and not was_down:
             text = f"{job} was never run, though no fault was in its way: {job.ended.message}"
-            guarantee = GOOD_WORK_UNHARMED if job.began.fate == "returns" else SERVICE_RECOVERS
+            guarantee = GOOD_WORK_UNHARMED if job.began.fate == "returns" else ""
             yield Violation(job.ended.t, job.device, text, guarantee)
 
 

@@ -201,7 +201,7 @@ def test_a_requirement_that_nothing_tries_is_no_yes():
     ("name", "cause"),
     [
         ("work-stop", "there is no guarantee 'work-stop'; there are: caller-answered"),
-        ("children-stop", "no scenario tries children-stop on sim"),
+        ("abandoned-work-stops", "no scenario tries abandoned-work-stops on process-pool"),
         ("timings-true", "process-pool has no guarantee timings-true to require"),
     ],
 )

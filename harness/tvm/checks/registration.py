@@ -22,7 +22,7 @@ def registers_again(history: History) -> Iterator[Case]:
     has_tracker = "tracker" in history.target.capabilities
     for wait in history.of(ReturnAwaited):
         text = f"the device did not serve again in {wait.waited_s:.0f} s ({wait.complaint})"
-        guarantee = REGISTERS_AGAIN if has_tracker and not wait.is_listed else SERVICE_RECOVERS
+        guarantee = "" if has_tracker and not wait.is_listed else SERVICE_RECOVERS
         yield HELD if wait.returned else Violation(wait.t, wait.device, text, guarantee)
     for attempt in history.of(OldKeyTried):
         if attempt.refused is None:

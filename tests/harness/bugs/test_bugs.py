@@ -29,7 +29,7 @@ BUGS = [
     ("LeaksAThread", ERROR, "service-recovers", "every path"),
     ("LeaksADescriptor", CRASH, "crash-contained", "every path"),
     ("LeaksAFile", HANG, "service-recovers", "every path"),
-    ("LeaksAZombie", HANG, "service-recovers", "every path"),
+    ("LeaksAZombie", "ignores", "service-recovers", "every path"),
     ("LimitsEachRead", "printing", "caller-answered work-stops", "one deadline"),
     (
         "StartsExpiredJobs",

@@ -27,7 +27,11 @@ CASES = {
     "new-worker": ("mine:Replaces", kernels.hang, {}),
     "run-again": ("mine:RunsItAgain", kernels.hang, LIVES_ON),
     "run-again-later": ("mine:RunsItAgainLater", kernels.hang, LIVES_ON),
-    "never-run": ("mine:Cheat", kernels.hang, {"faults fired": "inconclusive"}),
+    "never-run": (
+        "mine:Cheat",
+        kernels.hang,
+        {"work continues": "violated", "faults fired": "inconclusive"},
+    ),
     "finished-twice": ("mine:Twice", kernels.good, {"once, in order": "violated"}),
     "late-workers": ("mine:Lazy", kernels.raises, {}),
     "descriptors": ("mine:Leaky", kernels.raises, LEAKS),

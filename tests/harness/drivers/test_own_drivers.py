@@ -362,7 +362,7 @@ def test_what_a_driver_raises_can_cross_a_pipe():
 @pytest.mark.slow
 def test_a_job_that_was_never_run_proves_nothing(tmp_path):
     _, results = run(tmp_path, write(tmp_path, "mine:Cheat"), "test_a_job[ and sleeps")
-    assert troubles(results) == {"sleeps and counts": ["doubt"]}
+    assert troubles(results) == {"sleeps and counts": ["work continues", "doubt"]}
 
 
 @pytest.mark.slow
@@ -401,7 +401,7 @@ def test_a_driver_that_cannot_work_gets_one_message(tmp_path, driver, rest, caus
 @pytest.mark.parametrize(
     ("driver", "rest", "cause"),
     [
-        ("comand", "", "there is no driver 'comand'; use tvm, command, process-pool, grpc,"),
+        ("comand", "", "there is no driver 'comand'; use tvm, command, process-pool, subprocess,"),
         ("yours:Mute", "", "No module named 'yours'"),
         ("mine:Absent", "", "has no attribute 'Absent'"),
         ("mine:Unfinished", "", "must subclass Driver and define run"),
