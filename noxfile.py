@@ -15,6 +15,7 @@ CELLS = [
     ("3.13", "rpcstack-tvm"),
     ("3.11", "gateway-tvm"),
     ("3.14", "process-pool"),  # Its pool starts workers on demand.
+    ("3.13", "subprocess"),
     ("3.11", "grpc"),
     ("3.12", "gunicorn"),
     ("3.13", "gunicorn-threads"),

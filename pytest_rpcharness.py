@@ -43,7 +43,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     )
     add("--rpc-seed", type=int, default=0, metavar="N", help="The seed of every random choice.")
     add("--rpc-report", default="reports", metavar="DIR", help="Write the report into this folder.")
-    add("--rpc-long", action="store_true", help="Run the one long scenario 12 times as long.")
+    add("--rpc-long", action="store_true", help="Run the long scenarios 12 times as long.")
     add(
         "--rpc-expected",
         action="append",

@@ -67,6 +67,7 @@ jobs:
           - { python: "3.13", target: rpcstack-tvm }
           - { python: "3.11", target: gateway-tvm }
           - { python: "3.14", target: process-pool }
+          - { python: "3.13", target: subprocess }
           - { python: "3.11", target: grpc }
           - { python: "3.12", target: gunicorn }
           - { python: "3.13", target: gunicorn-threads }

@@ -59,7 +59,7 @@ _STATUS: dict[int, int] = {
     metavar="EXPRESSION",
     help="Run only the scenarios whose names have these words: -k 'sleeps or segfaults'.",
 )
-@click.option("--long", "is_long", is_flag=True, help="Run the one long scenario 12 times as long.")
+@click.option("--long", "is_long", is_flag=True, help="Run the long scenarios 12 times as long.")
 @click.option(
     "--list",
     "only_list",
