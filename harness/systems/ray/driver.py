@@ -51,6 +51,8 @@ class RayDriver(Driver):
             ),
             environment={
                 "RAY_TMPDIR": "{home}",  # Its logs grow with each worker, which is no leak.
+                # It would keep each worker's logs open, up to 200, which would look like a leak.
+                "RAY_LOG_MONITOR_MAX_OPEN_FILES": "1",
                 "RAY_AUTH_TOKEN": secrets.token_hex(),
                 "RAY_USAGE_STATS_ENABLED": "0",
             },
