@@ -1,10 +1,12 @@
 """Many calls at once: finding how many jobs a device runs together, and going past that."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from harness.drivers.async_driver import AsyncDriver, Stage
+from harness.errors import WrongUse
 from harness.farm.attempt import Attempt
+from harness.farm.sender import Sender
 from harness.farm.visit import Purpose
 from harness.history.events import CapacityCounted
 from harness.kernels import Kernel
@@ -13,17 +15,15 @@ from harness.targets.fleet import Device
 
 MOST_AT_ONCE = 16
 
-Starter = Callable[[Kernel, str, float, Purpose], Awaitable[Attempt]]  # With a key and a limit.
-
 
 class Crowds:
     """Sends a device more calls than it may have workers. It needs the capability "calls"."""
 
-    def __init__(self, stage: Stage, driver: AsyncDriver, start: Starter) -> None:
+    def __init__(self, stage: Stage, driver: AsyncDriver, sender: Sender) -> None:
         target, self._recorder, _, self._waits, *_ = stage
         self._limits = target.limits
         self._driver = driver
-        self._start = start
+        self._start = sender.start
         # For a count, in which the first job must last until the last has begun.
         self._limit_s = target.limits.session_s
         if not target.has_one_limit:
@@ -32,6 +32,8 @@ class Crowds:
     async def send(
         self, device: Device, kernels: Sequence[Kernel], limit_s: float
     ) -> list[Attempt]:
+        if len(kernels) > MOST_AT_ONCE:
+            raise WrongUse(f"a crowd has at most {MOST_AT_ONCE} jobs, not {len(kernels)}")
         return await self._send(device, kernels, limit_s, "one of a crowd")
 
     async def find_capacity(self, device: Device, most: int) -> int:

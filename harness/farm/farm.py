@@ -11,7 +11,6 @@ from msgspec import structs
 
 from harness.checks.check import Check
 from harness.drivers.async_driver import AsyncDriver, Grant, Session, Stage, Tracker
-from harness.drivers.errors import JobError
 from harness.errors import Stuck, Unsupported, WrongUse
 from harness.farm.attempt import Attempt
 from harness.farm.crowds import MOST_AT_ONCE, Crowds
@@ -19,10 +18,11 @@ from harness.farm.healing import Healing
 from harness.farm.injection import Injection, Injector
 from harness.farm.jobs import JobWatcher
 from harness.farm.resources import ResourceWatcher
+from harness.farm.sender import Sender
 from harness.farm.service import ServiceWatcher
 from harness.farm.target import Layout, Target
 from harness.farm.tuning import Tuning, TuningPlan
-from harness.farm.visit import Purpose, Visit
+from harness.farm.visit import Visit
 from harness.faults.device import Reboot
 from harness.faults.fault import Fault, vet
 from harness.history import TableRow
@@ -30,7 +30,6 @@ from harness.history.description import Capability
 from harness.history.events import Event, JobEnded, Logged
 from harness.history.recorder import Recorder
 from harness.kernels import Kernel
-from harness.kernels.library import good
 from harness.targets.fleet import Device, Fleet
 from harness.targets.machines import Profile
 from harness.targets.waits import Waits
@@ -38,7 +37,6 @@ from rpcstack.tasks import background
 
 E = TypeVar("E", bound=Event)
 UNLIMITED = math.inf
-_FAILURES_REPEATED = 3  # Kinds of them, in each round that looks for a leak.
 
 
 class Farm:
@@ -146,14 +144,15 @@ class Farm:
         self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
     ) -> JobEnded:
         """Run one kernel once, and return what the client got."""
-        async with self._visit(key, limit_s) as visit:
-            return await visit.run(kernel)
+        await self.start()
+        return await self._sender.attempt(kernel, self._use_key(key), limit_s)
 
     async def start_attempt(
         self, kernel: Kernel, *, key: str | None = None, limit_s: float | None = None
     ) -> Attempt:
         """Like `attempt`, but return as soon as the kernel runs."""
-        attempt = await self._start_attempt(kernel, key, limit_s)
+        await self.start()
+        self._work.append(attempt := await self._sender.start(kernel, self._use_key(key), limit_s))
         await attempt.unless_over(self._jobs.until_running)
         return attempt
 
@@ -162,7 +161,9 @@ class Farm:
     ) -> list[Attempt]:
         """Send them all at once, whether or not it has the workers."""
         self.needs("calls")
-        return await self._crowds.send(device, kernels, limit_s or self.limits.session_s)
+        attempts = await self._crowds.send(device, kernels, limit_s or self.limits.session_s)
+        self._work += attempts
+        return attempts
 
     async def find_capacity(self, device: Device, most: int = MOST_AT_ONCE) -> int:
         """How many jobs it is seen to run at once."""
@@ -190,7 +191,8 @@ class Farm:
     ) -> AsyncIterator[Visit]:
         """One session, with no tuner and no retry."""
         self.needs("sessions")
-        async with self._visit(key, limit_s, grant) as visit:
+        await self.start()
+        async with self._sender.visit(self._use_key(key), limit_s, grant) as visit:
             yield visit
 
     async def take_grant(self, key: str | None = None) -> Grant:
@@ -353,9 +355,10 @@ class Farm:
                 driver.testbed, self._waits, self.recorder
             )
             self._injector = Injector(stage, driver, resources, self._nursery, self._dice)
-            self._crowds = Crowds(stage, driver, self._start_attempt)
+            self._sender = Sender(stage, driver, self._jobs, self._harm_soon, self._nursery)
+            self._crowds = Crowds(stage, driver, self._sender)
             self._healing = Healing(
-                stage, driver, self._new_tuning, self._fail_again, self._service, resources
+                stage, driver, self._new_tuning, self._sender, self._jobs, self._service, resources
             )
             task_status.started(driver)
             await trio.sleep_forever()
@@ -366,51 +369,11 @@ class Farm:
         assert tracker
         return tracker
 
-    async def _start_attempt(
-        self, kernel: Kernel, key: str | None, limit_s: float | None, purpose: Purpose = "job"
-    ) -> Attempt:
-        await self.start()
-        attempt = Attempt(kernel, self._jobs)
-        await self._nursery.start(attempt.run, self._visit(key, limit_s, purpose=purpose))
-        self._work.append(attempt)
-        return attempt
-
     async def _probe(self, session: Session) -> JobEnded:
-        with self._new_visit(session, "probe") as visit:
-            return await visit.run(good)
-
-    async def _fail_again(self, device: Device) -> None:
-        """What only a failure leaks would not grow with good jobs. Survivors would pile up."""
-        if not self._jobs.has_survivor(device):
-            for kernel in list(device.failed)[-_FAILURES_REPEATED:]:
-                await self.attempt(kernel, key=device.key)
-
-    @asynccontextmanager
-    async def _visit(
-        self,
-        key: str | None,
-        limit_s: float | None,
-        grant: Grant | None = None,
-        purpose: Purpose = "job",
-    ) -> AsyncIterator[Visit]:
-        driver, key = await self.start(), self._use_key(key)
-        sent_s = driver.limit_as_sent(limit_s or self.limits.session_s)
-        what = f"no {self.target.words.session} could begin"
-        async with self._waits.bounded(what, self.limits.recover_s):
-            try:
-                session = await driver.open_session(key, sent_s, grant)
-            except JobError as error:
-                raise self._waits.stuck(f"{what}, though one was granted: {error}") from None
-        with self._new_visit(session, purpose) as visit:
-            yield visit
-
-    def _new_visit(self, session: Session, purpose: Purpose = "job") -> Visit:
-        return Visit(
-            session, self.recorder, self._jobs, self._harm_soon, self.limits.hang_s, purpose
-        )
+        return await self._sender.probe(session)
 
     def _new_tuning(self, plan: TuningPlan) -> Tuning:
-        return Tuning(plan, self._new_visit, self._waits, self.recorder, self._dice)
+        return Tuning(plan, self._sender.record, self._waits, self.recorder, self._dice)
 
     def _harm_soon(self, device: Device, kernel: Kernel) -> None:
         if not kernel.wedges:

@@ -6,13 +6,16 @@ from functools import partial
 
 from harness.drivers.async_driver import AsyncDriver, Stage
 from harness.errors import Stuck
+from harness.farm.jobs import JobWatcher
 from harness.farm.resources import ResourceWatcher
+from harness.farm.sender import Sender
 from harness.farm.service import ServiceWatcher
 from harness.farm.tuning import Tuning, TuningPlan
 from harness.kernels.library import good
 from harness.targets.fleet import Device
 
 _TRIALS_FOR_A_USE = 8
+_FAILURES_FOR_A_USE = 3  # Kinds of them.
 
 
 class Healing:
@@ -23,14 +26,16 @@ class Healing:
         stage: Stage,
         driver: AsyncDriver,
         new_tuning: Callable[[TuningPlan], Tuning],
-        fail_again: Callable[[Device], Awaitable[None]],
+        sender: Sender,
+        jobs: JobWatcher,
         service: ServiceWatcher,
         resources: ResourceWatcher,
     ) -> None:
         self._target, self._recorder, self._fleet, self._waits, *_ = stage
         self._driver = driver
         self._new_tuning = new_tuning
-        self._fail_again = fail_again
+        self._sender = sender
+        self._jobs = jobs
         self._service = service
         self._resources = resources
         self._lost: set[Device] = set()
@@ -69,6 +74,12 @@ class Healing:
             await self._tune(key, _TRIALS_FOR_A_USE * len(devices))
         await self._driver.settle(devices)
         return True
+
+    async def _fail_again(self, device: Device) -> None:
+        """What only a failure leaks would not grow with good jobs. Survivors would pile up."""
+        if not self._jobs.has_survivor(device):
+            for kernel, limit_s in list(device.failed.items())[-_FAILURES_FOR_A_USE:]:
+                await self._sender.attempt(kernel, device.key, limit_s)
 
     async def _tune(self, key: str, trials: int) -> None:
         tuning = self._new_tuning(TuningPlan([good] * trials, key, self._target.limits.session_s))

@@ -12,6 +12,7 @@ from harness.drivers.call import KernelCall, Measurement
 from harness.drivers.errors import Failure, JobError
 from harness.farm.jobs import JobWatcher
 from harness.history import events as e
+from harness.history.description import Description
 from harness.history.recorder import Recorder
 from harness.kernels import Fate, Kernel
 from harness.targets.fleet import Device
@@ -30,7 +31,7 @@ class Visit:
         recorder: Recorder,
         jobs: JobWatcher,
         harm: Callable[[Device, Kernel], None],
-        hang_s: float,
+        target: Description,
         purpose: Purpose = "job",
     ) -> None:
         self.device = session.device
@@ -41,7 +42,7 @@ class Visit:
         self._recorder = recorder
         self._jobs = jobs
         self._harm = harm
-        self._hang_s = hang_s
+        self._target = target
         self._followed: list[int] = []
         self._has_asked = False
         limits_s = session.limit_s, self.device.kind.longest_limit_s
@@ -120,6 +121,8 @@ class Visit:
         deaf_s: float = 0,
     ) -> Measurement:
         """Like `run`, but for a batch, which wants a failure as a JobError."""
+        if kernel.needs_calls:
+            self._target.require("calls")
         kernel, ailment = self.device.as_it_runs(kernel)
         job = self._begin(
             kernel.name,
@@ -167,7 +170,7 @@ class Visit:
         if self._jobs.cares_about(kernel):
             beat_path = self._jobs.beat_path(job)
             self._followed.append(job)
-        call = KernelCall(beat_path, job, seed, kernel.program(self._hang_s))
+        call = KernelCall(beat_path, job, seed, kernel.program(self._target.limits.hang_s))
         self.device.running_job = job
         if not (kernel.reboots or kernel.wedges):
             return await self._session.run(call, deaf_s)

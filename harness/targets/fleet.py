@@ -39,9 +39,7 @@ class Device:
     running_job: int | None = None
     at_rest: ResourceCount | None = None  # What it held when it first served.
     ailments: list[tuple[Ailment, Callable[[Kernel], Kernel]]] = field(default_factory=list)
-    failed: dict[Kernel, None] = field(
-        default_factory=dict
-    )  # That can be sent again, to find leaks.
+    failed: dict[Kernel, float] = field(default_factory=dict)  # With their limits, to send again.
 
     @property
     def machine(self) -> DeviceMachine:
@@ -77,8 +75,8 @@ class Device:
 
     def note_failure(self, kernel: Kernel, limit_s: float | None, is_silent: bool) -> None:
         is_its_own = kernel.fate_under(limit_s) != "returns" and not self.ailments
-        if is_its_own and not (is_silent or kernel.reboots or kernel.wedges):
-            self.failed[kernel] = None
+        if is_its_own and limit_s and not (is_silent or kernel.reboots or kernel.wedges):
+            self.failed[kernel] = limit_s
 
     def is_at(self, address: Address) -> bool:
         return self._machine.owns(address) if self._machine else address == self.address

@@ -75,18 +75,24 @@ class DeviceAccess:
 
     async def is_serving(self) -> bool:
         async with self._turn:
-            return not self._open and await self._probe()
+            await self._until_free()
+            return await self._probe()
 
     async def warm_up(self) -> None:
         """Probe until that makes it hold no more, for a system may start workers as jobs come."""
         counts: list[ResourceCount] = []
         async with self._turn:
+            await self._until_free()
             for _ in range(_MOST_WARM_UPS):
                 await trio.sleep(self._target.limits.slack_s / 5)  # To let go of the last probe.
                 counts.append(self._device.machine.count_resources())
                 has_settled = len(counts) > 2 and not counts[-1].exceeds(counts[-3])
-                if has_settled or self._open or not await self._probe(is_warming_up=True):
+                if has_settled or not await self._probe(is_warming_up=True):
                     return
+
+    async def _until_free(self) -> None:
+        while self._open:
+            await trio.sleep(self._target.limits.slack_s / 20)
 
     async def _probe(self, is_warming_up: bool = False) -> bool:
         self._proved_pids = None

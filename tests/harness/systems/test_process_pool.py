@@ -1,10 +1,11 @@
-import multiprocessing
+import sys
 
 import pytest
 
-from harness.kernels.library import FAULTY
+from harness.lookup import BUILT_IN
 from harness.report.verdicts import judge_targets
 from harness.results import Run
+from harness.results.expectations import Expectations
 from tests.harness.runs import FARM_WORDS, run, troubles
 
 pytestmark = pytest.mark.slow
@@ -14,47 +15,25 @@ BREAKS = ["service returns", "work continues"]
 
 
 def test_hung_jobs_live_on_and_a_dead_worker_breaks_the_pool(tmp_path):
-    ran, results = run(tmp_path, "process-pool", "", "--write-expected=k", "--junitxml=j")
-    expected = {kernel.name: LIVES_ON for kernel in FAULTY if kernel.fate == "hangs"}
-    expected |= {
-        kernel.name: ["client told why", *BREAKS]
-        for kernel in FAULTY
-        if kernel.fate in ("exits", "crashes")
-    }
-    expected |= {
-        "daemonizes, then hangs": [*LIVES_ON, "nothing leaks"],
-        "daemonizes, then returns": [*LIVES_ON, "nothing leaks"],
-        "daemonizes, then exits with 3": [*LIVES_ON, "client told why", "nothing leaks"],
-        "a_neighbour_of_a_job_that_passes_its_limit": LIVES_ON,
-        "a_neighbour_of_a_job_that_segfaults": ["no false kill", "client told why", *BREAKS],
-        "frozen-SIGSTOP": LIVES_ON,
-        "killed-SIGKILL": BREAKS,
-        "a_batch_through_hangs_and_crashes": ["client told why", *BREAKS],
-        "closes others' descriptors": BREAKS,
-        "writes to others' descriptors": BREAKS,
-        "a_hang_among_good_jobs": LIVES_ON,
-    }
-    if multiprocessing.get_start_method() == "forkserver":  # From Python 3.14.
-        expected["writes to others' descriptors"] = [*BREAKS, "nothing leaks"]
-        expected["daemonizes, then exits with 3"][2:2] = BREAKS
+    ran, results = run(
+        tmp_path, "process-pool", "", "--write-expected=k", "--junitxml=j", "--jobs=8"
+    )
+    known = Expectations.read(BUILT_IN["process-pool"].parent.with_name("known.toml"))
+    differ = {name for name, one in results.items() if not known.apply(one).is_as_expected}
+    # That file is of Python 3.14, whose pool starts its workers from a fork server.
+    by_forking = {"daemonizes, then exits with 3", "writes to others' descriptors"}
 
-    assert ran.returncode == 1
-    assert troubles(results) == expected
-    assert set(results) - set(expected) == {
-        "a_good_job",
-        "a_restart_during_a_good_job",
-        "raises an error",
-        "lowers a limit of its process",
-        "prints at length",
-        "two_jobs_end_just_inside_their_limit",
-    }
+    assert (ran.returncode, differ) == (1, set() if sys.version_info >= (3, 14) else by_forking)
+    assert troubles(results)["sleeps and counts"] == LIVES_ON
+    assert troubles(results)["segfaults"] == ["client told why", *BREAKS]
     assert "not usable anymore" in results["segfaults"].violations[1].summary
     (target,) = judge_targets([Run.read(tmp_path / "reports/results.json")])
-    kept = [name for name, one in target.scores.items() if one.standing == "kept"]
-    assert kept == ["caller-answered", "good-work-unharmed", "service-recovers"]
-    assert "All 28 scenarios ran" in ran.stdout
+    assert [name for name, one in target.scores.items() if one.standing == "kept"] == [
+        "caller-answered"
+    ]
+    assert f"All {len(results)} scenarios ran" in ran.stdout
     written = [(tmp_path / name).read_text() for name in ("k", "j", "reports/summary.md")]
-    assert not FARM_WORDS.findall("".join([ran.stdout, *written]))
+    assert not FARM_WORDS.search("".join([ran.stdout, *written]))
 
 
 def test_with_one_worker_a_hang_stops_all_service(tmp_path):

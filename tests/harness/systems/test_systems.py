@@ -66,8 +66,10 @@ def test_a_hang_and_a_crash(tmp_path, target, job, told, manual, serves_after_a_
     [
         ("celery", 'pool = "threads"', 'pool = "prefork"', A_HANG, 'pool = "prefork"'),
         ("celery", "acks_late = true", "set wait_s", RESTART, "wait_s = 1"),
+        ("gunicorn", "", "give_up_s = 2", "server_is_frozen", "give_up_s = 2"),
+        ("subprocess", "", "pid_namespace = true", "child then hangs", "pid_namespace = true"),
     ],
-    ids=["pool", "wait"],
+    ids=["pool", "wait", "give up", "namespace"],
 )
 def test_following_the_advice_turns_a_violation_into_held(
     tmp_path, driver, before, advice, keywords, after
