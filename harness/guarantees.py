@@ -24,7 +24,7 @@ MEANINGS = {
     DAEMONS_STOP: "Processes that have left a job's process group end with it.",
     ABANDONED_WORK_STOPS: "A job whose caller has left ends long before its limit.",
     GOOD_WORK_UNHARMED: "A job within its limit finishes once, and its caller gets its result.",
-    SERVICE_RECOVERS: "After timeouts or a restart it has all its capacity, and has leaked nothing.",
+    SERVICE_RECOVERS: "After timeouts or a restart it has all its capacity, and no leak.",
     CRASH_CONTAINED: "A job that exits, crashes or is careless costs only itself.",
 }
 # A queue rightly goes on without its caller.
