@@ -70,8 +70,7 @@ def _of_one_job(history: History, job: Job) -> set[Situation]:
         "trickle": began.kernel == babbles.name and ended.silent,
         "fraction": (job.session.limit_s or 1) < 1 and ended.silent,
         "large reply": began.kernel == megabyte.name,
-        "left": ended.outcome == "abandoned"
-        and ended.t < job.deadline - 2 * history.limits.grace_s,
+        "left": history.was_left_early(job),
         "queue": began.is_crowded and job.is_overdue | history.is_turned_away(job),
         "late start": history.is_turned_away(job) and last.beats and not ended.silent,
         "second run": last.runs > 1,

@@ -22,6 +22,7 @@ def job_is_dead(history: History) -> Iterator[Case]:
     has_sessions = history.target.has_sessions
     call = history.target.words.session
     for job in history.jobs:
+        yield from _outlives_its_caller(history, job)
         due = _due(history, job)
         dying_s = history.limits.slack_s / 5 if has_sessions else math.inf
         overlap = job.next_session_at + dying_s
@@ -61,20 +62,22 @@ def job_is_dead(history: History) -> Iterator[Case]:
 
 
 def guarantee_of(history: History, survivor: Job) -> str:
-    """One that its limit did end, or whose limit was far off, has outlived its caller."""
+    """One that its limit did end, or that had none, only outlived its caller."""
     last = max(seen.t for seen in survivor.sightings if seen.alive)
     is_in_time = last <= survivor.deadline + history.limits.grace_s
-    is_in_time |= _was_left_early(history, survivor)
     is_ordinary = survivor.began.guarantee == WORK_STOPS
     if survivor.ended.outcome == "abandoned" and is_in_time and is_ordinary:
         return ABANDONED_WORK_STOPS
     return survivor.began.guarantee
 
 
-def _was_left_early(history: History, job: Job) -> bool:
-    """So long before its limit that only its caller's leaving can explain a prompt end."""
-    is_left = job.ended.outcome == "abandoned" and not history.target.has_sessions
-    return is_left and job.deadline - job.closed_at > 2 * history.limits.grace_s
+def _outlives_its_caller(history: History, job: Job) -> Iterator[Case]:
+    """Whatever then becomes of it at its limit."""
+    if history.was_left_early(job) and not history.is_disturbed(job):
+        due = job.closed_at + history.limits.grace_s
+        if late := [seen for seen in job.sightings if seen.alive and seen.t > due]:
+            text = f"{job} was alive {late[-1].t - job.closed_at:.1f} s after its caller had left"
+            yield Violation(late[0].t, job.device, text, ABANDONED_WORK_STOPS)
 
 
 def _late_start(history: History, job: Job) -> JobSeen | None:
@@ -116,7 +119,7 @@ def _due(history: History, job: Job) -> float:
     if is_queued and job.ended.outcome == "abandoned":
         return math.inf  # Nor when its limit will begin.
     # A fault may leave it no way to notice.
-    is_noticed = history.devices[job.device].notices_leaving or _was_left_early(history, job)
+    is_noticed = history.devices[job.device].notices_leaving
     if is_noticed and job.ended.outcome == "abandoned" and not history.disturbances(job.device):
         return min(due, job.closed_at + grace_s)
     for fault in history.disturbances(job.device):

@@ -164,6 +164,12 @@ class History:
         """Under so short a limit, it may be ended before its first beat."""
         return job.is_overdue and (job.session.limit_s or math.inf) < self.limits.slack_s
 
+    def was_left_early(self, job: Job) -> bool:
+        """So long before its limit that only its caller's leaving can explain a prompt end."""
+        is_left = job.ended.outcome == "abandoned" and not self.target.has_sessions
+        early_s = 2 * self.limits.grace_s + self.limits.slack_s
+        return is_left and job.deadline - job.closed_at > early_s
+
     def may_finish(self, job: Job) -> bool:
         """It ends by itself so soon after its limit that its result is as right as a timeout."""
         limit_s = job.session.limit_s or math.inf
