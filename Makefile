@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Scenarios and tests mostly wait, so three can share a core.
 JOBS ?= $(shell n=$$((3 * $$(nproc))); echo $$((n > 8 ? 8 : n)))
-# Many of the other tests keep a core busy, or run scenarios side by side themselves.
-HEAVY_JOBS ?= $(shell echo $$((2 * $(JOBS) / 3)))
 # The markers of the tests that `make test` leaves out.
 HEAVY := tvm or systems or boards or browser or docs or slow
 # Scenarios start hundreds of daemons, and each would compile the stack anew.
@@ -14,19 +12,22 @@ unexport PYTHONDONTWRITEBYTECODE
 scenarios: .venv/.plain
 	$(BIN)/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-target=rpcstack --rpc-target=sim --rpc-target=sim-gateway
 
-# The scenarios again, on the lowest version of each dependency that pyproject.toml admits.
+# The simulation and a few real scenarios, on the lowest version of each dependency that
+# pyproject.toml admits.
 floors:
 	$(PYTHON) -m venv --clear .venv-floors
 	sed -n 's/^  "\([a-z0-9-]*\)[^"]*>=\(.*\)",$$/\1==\2/p' pyproject.toml >.venv-floors/pins
 	.venv-floors/bin/pip install --quiet --disable-pip-version-check -c .venv-floors/pins --editable .
-	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-report=reports/floors
+	.venv-floors/bin/pytest scenarios/ -n $(JOBS) --maxschedchunk 1 --rpc-report=reports/floors \
+		--rpc-target=sim --rpc-target=rpcstack --rpc-target=subprocess \
+		-k 'sim or exploration or sleeps or segfaults or restart or test_a_reset'
 
 test: .venv/.dev
 	$(BIN)/pytest tests/ -n $(JOBS) --dist worksteal -m "not ($(HEAVY))"
 
 # MARKS chooses among them, as in: make test-all MARKS="tvm or docs"
 test-all: .venv/.all
-	$(BIN)/pytest tests/ -n $(HEAVY_JOBS) --dist worksteal -m "$(MARKS)"
+	$(BIN)/pytest tests/ -n $(JOBS) --dist worksteal -m "$(MARKS)"
 
 test-rest: MARKS = $(HEAVY)
 test-rest: test-all

@@ -84,7 +84,10 @@ def _is_right(history: History, job: Job) -> bool:
     if ended.outcome == "ok":
         return began.fate == "returns" or history.may_finish(job)
     # The wait for a worker may have used up a limit that counts from the call.
-    has_waited = began.is_crowded and not history.target.counts_from_start
-    if ended.outcome == "timeout" and (began.fate == "hangs" or (has_waited and job.is_overdue)):
+    has_waited = (
+        job.is_overdue and "calls" in history.target.capabilities and history.is_crowded(job)
+    )
+    has_waited &= not history.target.counts_from_start
+    if ended.outcome == "timeout" and (began.fate == "hangs" or has_waited):
         return ended.told or not isolated or "no-error-on-expiry" in traits
     return ended.outcome == _RIGHT[began.fate] and ended.status == began.status

@@ -43,7 +43,7 @@ def job_is_dead(history: History) -> Iterator[Case]:
                 f"pid {pids}, {pulse} (beats {first.beats} to {last.beats})"
             )
             yield Violation(late[0].t, job.device, text, guarantee_of(history, job))
-        elif rise := _rise_after(job, min(due, overlap)):
+        elif rise := _rise_after(job, min(due, overlap)) or _second_run(history, job):
             how = (
                 "was still counting" if rise.is_hidden else "ran again after it had been seen dead"
             )
@@ -107,6 +107,14 @@ def _rise_after(job: Job, due: float) -> JobSeen | None:
     """Beats prove life between two looks, wherever the job is."""
     pairs = pairwise(job.sightings)
     return next((new for old, new in pairs if old.t > due and new.beats > old.beats), None)
+
+
+def _second_run(history: History, job: Job) -> JobSeen | None:
+    """Of a hung job whose caller has been told. It may be over again before the grace is."""
+    if job.began.fate != "hangs" or job.ended.outcome != "timeout" or history.is_disturbed(job):
+        return None
+    pairs = pairwise(job.sightings)
+    return next((new for old, new in pairs if 0 < old.runs < new.runs), None)
 
 
 def _due(history: History, job: Job) -> float:

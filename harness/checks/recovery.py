@@ -18,6 +18,6 @@ def service_returns(history: History) -> Iterator[Case]:
     for wait in history.of(ReturnAwaited):
         text = f"it did not serve again in {wait.waited_s:.0f} s ({wait.complaint})"
         yield HELD if wait.returned else Violation(wait.t, wait.device, text)
-    for one in history.of(CapacityCounted):
+    for one in (one for one in history.of(CapacityCounted) if one.wanted):
         text = f"it ran {one.wanted} jobs at once at first, and now it runs {one.found}"
         yield HELD if one.found >= one.wanted else Violation(one.t, one.device, text)

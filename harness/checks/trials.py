@@ -44,7 +44,7 @@ def _turned_away(history: History) -> Iterator[Case]:
     is_down = False
     for job in history.jobs:
         was_down, is_down = is_down, history.is_turned_away(job)
-        if is_down and (job.began.is_crowded or history.is_disturbed(job)):
+        if is_down and (history.is_crowded(job) or history.is_disturbed(job)):
             is_down = False
         is_down &= job.began.fate == "returns" or not history.had_no_time_to_start(job)
         if is_down and not was_down:

@@ -67,10 +67,11 @@ class Measurement(NamedTuple):
 
     @classmethod
     def from_reply(cls, reply: str, padding: int = 0) -> "Measurement":
-        if padding and (found := reply.count("x")) < padding:
-            raise JobFailed(f"the job's reply was cut short, to {found:,} of {padding:,} bytes")
         try:
-            answer, seconds, *_ = reply.split(maxsplit=2)
-            return cls(int(answer), float(seconds))
+            answer, seconds, *rest = reply.split(maxsplit=2)
+            measurement = cls(int(answer), float(seconds))
         except ValueError:
             raise JobFailed(f"the job's reply was mangled: {reply[:80]!r}") from None
+        if (found := sum(map(len, rest))) < padding:
+            raise JobFailed(f"the job's reply was cut short, to {found:,} of {padding:,} bytes")
+        return measurement

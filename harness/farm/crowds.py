@@ -41,6 +41,7 @@ class Crowds:
         best = 0
         while best < most and (found := await self._count_up(device, most)) > best:
             best = found
+        self._recorder.add(CapacityCounted(self._recorder.now(), device.name, best, 0))
         return max(1, best)
 
     async def expect_capacity(self, device: Device, wanted: int) -> None:
@@ -56,7 +57,7 @@ class Crowds:
     async def _count_up(self, device: Device, most: int) -> int:
         """Add jobs that wait, until one does not start."""
         attempts: list[Attempt] = []
-        with self._admitting(device, most):
+        with self._admitting(device):
             while len(attempts) < most:
                 attempts.append(await self._start(held, device.key, self._limit_s, "count"))
                 # The first two decide whether some scenarios are skipped, so they get longer.
@@ -71,7 +72,7 @@ class Crowds:
         self, device: Device, kernels: Sequence[Kernel], limit_s: float, purpose: Purpose
     ) -> list[Attempt]:
         attempts = []
-        with self._admitting(device, len(kernels)):
+        with self._admitting(device):
             for kernel in kernels:
                 attempts.append(await self._start(kernel, device.key, limit_s, purpose))
                 # So that their starts do not take every core.
@@ -84,8 +85,8 @@ class Crowds:
         return max(0, ends - self._recorder.now())
 
     @contextmanager
-    def _admitting(self, device: Device, count: int) -> Iterator[None]:
-        before = self._driver.admit(device, count)
+    def _admitting(self, device: Device) -> Iterator[None]:
+        before = self._driver.admit(device, 2 * MOST_AT_ONCE)  # It may have a crowd already.
         try:
             yield
         finally:

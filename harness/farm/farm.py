@@ -89,6 +89,11 @@ class Farm:
             raise WrongUse("call farm.start before any other verb, or leave out its arguments")
         return self._driver
 
+    async def allow_long_jobs(self) -> None:
+        """Call it first. A server with one limit for all jobs is started with room for noise."""
+        if self.target.has_one_limit:
+            await self.start(limit_s=max(self.limits.session_s, 4 * self.limits.slack_s))
+
     async def add_device(
         self,
         key: str | None = None,

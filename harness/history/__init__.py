@@ -15,6 +15,9 @@ from harness.history.description import Description
 E = TypeVar("E", bound=e.Event)
 
 
+_JOBS_IN_A_GRACE = 64
+
+
 class FaultWindow(NamedTuple):
     """One injected fault, from its beginning to its end."""
 
@@ -159,6 +162,19 @@ class History:
         """Its call failed before it had begun to run. A session is open before its job is sent."""
         has_failed = not self.target.has_sessions and job.ended.outcome not in ("ok", "abandoned")
         return has_failed and bool(job.sightings) and not job.sightings[0].beats
+
+    def is_crowded(self, job: Job) -> bool:
+        """Every worker may have been busy, if only with a job that was still within its grace."""
+        t, own = job.began.t, self._jobs_by_device[job.device]
+        place = bisect_left(own, t, key=lambda one: one.began.t)
+        dying = [
+            one
+            for one in own[max(0, place - _JOBS_IN_A_GRACE) : place]
+            if one.is_overdue and t <= one.deadline + self.limits.grace_s
+            if one.began.is_crowded or any(seen.alive for seen in one.sightings)
+        ]
+        counts = (one.found for one in self.of(e.CapacityCounted) if one.device == job.device)
+        return job.began.is_crowded or len(dying) >= max(1, next(counts, 1))
 
     def had_no_time_to_start(self, job: Job) -> bool:
         """Under so short a limit, it may be ended before its first beat."""

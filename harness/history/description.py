@@ -21,6 +21,7 @@ Capability = Literal[
     "server",  # Jobs go to a program that runs apart from its callers.
     "calls",  # Each job is one call of a Driver, and many can be made at once.
     "fractions",  # A call can have a limit of its own that is less than a second.
+    "deadlines",  # A call has a limit of its own, which counts from the call.
     "broker",  # Its server takes jobs from one.
     "sessions",  # A caller can hold a device, with or without a limit, and upload files to it.
     "links",  # A device's connections can be impaired.

@@ -179,11 +179,11 @@ class ReturnAwaited(Event, frozen=True):
 
 
 class CapacityCounted(Event, frozen=True):
-    """How many jobs a device still runs at once, of as many as it once did."""
+    """How many jobs a device was seen to run at once."""
 
     device: str
     found: int
-    wanted: int
+    wanted: int  # As many as it once did. 0 at the first count.
 
 
 class ResourceCount(Struct, frozen=True, gc=False):

@@ -15,6 +15,7 @@ import threading
 import time
 
 SIZE = 16
+NOISE_BYTES = 1 << 13
 BEAT_S, BABBLE_S = 0.05, 0.25
 LET_GO = ".go"  # Added to the name of a beat file, it names the file that ends a `hold`.
 LINE = b"." * 1023 + b"\n"
@@ -73,7 +74,8 @@ def run(beat_path: str, job: int, seed: int, program: str) -> str:
         beats.beat("done" if isinstance(error, OwnError) else "interrupted")
         raise
     beats.beat("done")
-    return f"{answer} {seconds:.9f} " + "x" * padding
+    noise = os.urandom(min(padding, NOISE_BYTES)).hex()  # Or compression would make nothing of it.
+    return f"{answer} {seconds:.9f} " + noise[:padding].ljust(padding, "x")
 
 
 def multiply(seed: int, tile: int) -> int:

@@ -35,9 +35,11 @@ class DrivenTarget(Target):
         if system.takes_whole_seconds:
             file = structs.replace(file, traits=(*file.traits, "whole-number-timeouts"))
         has_one_limit, is_whole = _vet(file, folder, system), "whole-number-timeouts" in file.traits
+        counts_from_start = (file.limit_counts_from or system.limit_counts_from) == "start"
         has: dict[Capability, object] = {
             "calls": True,
             "fractions": not (is_whole or has_one_limit),
+            "deadlines": not (counts_from_start or has_one_limit),
             "server": file.server,
             "broker": file.server and system.broker,
             "links": file.server and not system.has_own_network,  # No relay could reach into that.
@@ -49,7 +51,7 @@ class DrivenTarget(Target):
                 tuple(filter(has.get, has)),
                 driver=choice.name,
                 has_one_limit=has_one_limit,
-                counts_from_start=(file.limit_counts_from or system.limit_counts_from) == "start",
+                counts_from_start=counts_from_start,
                 race=system.race,
                 question=system.question,
                 remarks=(*system.remarks, *GENERAL_REMARKS),

@@ -58,7 +58,8 @@ async def test_a_caller_vanishes_while_its_job_hangs(farm):
 @needs("calls", "server")
 async def test_a_caller_leaves_long_before_the_limit(farm):
     """A caller leaves long before its job's limit."""
-    await farm.start(limit_s=2 * farm.limits.grace_s + 4 * farm.limits.slack_s)
+    limits = farm.limits
+    await farm.start(limit_s=limits.session_s + 2 * (limits.grace_s + limits.slack_s))
     await farm.add_device()
     attempt = await farm.start_attempt(hang)
     farm.answer_for("a caller leaves long before the limit", await attempt.abandon())

@@ -28,6 +28,15 @@ async def add_service(farm):
     return device
 
 
+async def reset_behind_a_silence(farm, device, to, meanwhile=lambda: None):
+    """The silence holds back a reply, and keeps open the connection of a client that polls."""
+    silence = await farm.inject(faults.Partition(to, "from device"), device, must_fire=False)
+    meanwhile()
+    await trio.sleep(min(farm.limits.slack_s / 2, farm.limits.session_s / 4))
+    await farm.inject(faults.Reset(to), device, must_fire=False)
+    await silence.heal()
+
+
 @each_link
 @needs("links")
 async def test_silence_during_a_job(farm, whose, to):
@@ -58,10 +67,15 @@ async def test_silence_before_a_call(farm):
 async def test_silence_while_connecting(farm):
     """The caller must connect anew, and nothing answers."""
     device = await add_service(farm)
-    async with farm.during(faults.Partition("clients"), device):
-        await farm.inject(faults.Reset("clients"), device, must_fire=False)
-        await trio.sleep(farm.limits.slack_s / 4)  # For it to notice.
-        farm.answer_for("nothing answers as the caller connects", await farm.attempt(good))
+
+    async def work():
+        await farm.expect_registration(device)
+        async with farm.during(faults.Partition("clients"), device):
+            await farm.inject(faults.Reset("clients"), device, must_fire=False)
+            await trio.sleep(farm.limits.slack_s / 4)  # For it to notice.
+            farm.answer_for("nothing answers as the caller connects", await farm.attempt(good))
+
+    await farm.expect_no_leak_from(work)
 
 
 @each_link
@@ -69,10 +83,14 @@ async def test_silence_while_connecting(farm):
 async def test_a_reset_during_a_job(farm, whose, to):
     """The {whose}'s link is reset during a job."""
     device = await add_service(farm)
-    attempt = await farm.start_attempt(held)
-    await farm.inject(faults.Reset(to), device)
-    attempt.let_go()
-    farm.answer_for(f"the {whose}'s link is reset during a job", await attempt.wait())
+
+    async def work():
+        attempt = await farm.start_attempt(held)
+        await reset_behind_a_silence(farm, device, to)
+        attempt.let_go()
+        farm.answer_for(f"the {whose}'s link is reset during a job", await attempt.wait())
+
+    await farm.expect_no_leak_from(work)
 
 
 @each_link
@@ -84,11 +102,7 @@ async def test_a_reply_is_lost(farm, whose, to):
     """
     device = await add_service(farm)
     attempt = await farm.start_attempt(held)
-    silence = await farm.inject(faults.Partition(to, "from device"), device, must_fire=False)
-    attempt.let_go()
-    await trio.sleep(farm.limits.slack_s / 2)
-    await farm.inject(faults.Reset(to), device, must_fire=False)
-    await silence.heal()
+    await reset_behind_a_silence(farm, device, to, attempt.let_go)
     farm.answer_for(f"a reply is lost on the {whose}'s link", await attempt.wait())
 
 
@@ -114,7 +128,7 @@ async def test_a_reply_drips(farm, part, after_bytes):
     A limit on each read would never be reached, nor one that ends with the reply's header.
     """
     device = await add_service(farm)
-    attempt = await farm.start_attempt(Kernel("good", (*held.steps, Step("pad", 4000))))
+    attempt = await farm.start_attempt(Kernel("good", (*held.steps, Step("pad", 8000))))
     async with farm.during(faults.Drip("clients", 8 / farm.limits.session_s, after_bytes), device):
         attempt.let_go()
         farm.answer_for(f"{part} of a reply drips", await attempt.wait())

@@ -7,6 +7,12 @@ from harness.kernels.library import after, good, hang, raises, segfault
 from harness.plugin.marks import needs, tries
 
 
+async def add_service(farm):
+    """With two workers if it has them, a job that is still dying is no excuse."""
+    await farm.allow_long_jobs()
+    await farm.find_capacity(await farm.add_device(), 2)
+
+
 async def attempt_slowly(farm, kernel):
     """It takes most of its limit, so it is running when what the call before has left comes due."""
     limit_s = farm.long_limit_s
@@ -26,7 +32,7 @@ async def test_the_call_straight_after(farm, what, kernel):
 
     The first one's deadline passes while it runs.
     """
-    await farm.add_device()
+    await add_service(farm)
     await attempt_slowly(farm, kernel)
     farm.answer_for(f"a good job follows {what}", await attempt_slowly(farm, good))
 
@@ -34,7 +40,7 @@ async def test_the_call_straight_after(farm, what, kernel):
 @tries("good-work-unharmed", "work-stops")
 async def test_the_call_straight_after_a_timeout(farm):
     """A good job is sent straight after a timeout."""
-    await farm.add_device()
+    await add_service(farm)
     await farm.attempt(hang)
     farm.answer_for("a good job follows a timeout", await attempt_slowly(farm, good))
 
@@ -45,7 +51,7 @@ async def test_the_call_straight_after_a_job_that_is_just_too_late(farm):
 
     The late one may get its result or a timeout. The next must get its own.
     """
-    await farm.add_device()
+    await add_service(farm)
     limits = farm.limits
     await farm.attempt(after(limits.session_s + min(limits.slack_s, limits.grace_s) / 4, good))
     farm.answer_for(

@@ -49,7 +49,7 @@ class DeviceAccess:
         self._caller = caller
         self._next_probe_path = next_probe_path
         self._observer = observer
-        self._has_served = False
+        self._has_served = self._is_warm = False
         self._unreturned: deque[str] = deque(maxlen=_JOBS_REMEMBERED)  # Their beat files.
         self._open: set[CallerSession] = set()
         self._progress = Progress()
@@ -87,14 +87,15 @@ class DeviceAccess:
                 await trio.sleep(self._target.limits.slack_s / 5)  # To let go of the last probe.
                 counts.append(self._device.machine.count_resources())
                 has_settled = len(counts) > 2 and not counts[-1].exceeds(counts[-3])
-                if has_settled or not await self._probe(is_warming_up=True):
-                    return
+                if has_settled or not await self._probe():
+                    break
+            self._is_warm = True
 
     async def _until_free(self) -> None:
         while self._open:
             await trio.sleep(self._target.limits.slack_s / 20)
 
-    async def _probe(self, is_warming_up: bool = False) -> bool:
+    async def _probe(self) -> bool:
         self._proved_pids = None
         if self._caller.broker and (ending := self._observer.ending(self._caller.broker.name)):
             raise WrongUse(f"the broker of {self._target.name} {ending}")
@@ -102,7 +103,7 @@ class DeviceAccess:
         if not (session := await self._connect(self._target.limits.session_s)):
             await self._look_after_caller()
             return False
-        if self._has_served and not is_warming_up:
+        if self._is_warm:
             ended = await self._judged_probe(session)
             complaint = "" if ended.outcome == "ok" else f"a good job failed: {ended.message}"
         else:

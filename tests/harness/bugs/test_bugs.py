@@ -44,6 +44,9 @@ BUGS = [
     ("LeavesATimerArmed", "straight error", "good-work-unharmed reason-given", "Cancel the timer"),
     ("CutsToWholeSeconds", "half_a_second", "caller-answered work-stops", "round it up"),
     ("DeliversAgain", "long_watch", "work-stops", "delivers it again"),
+    ("DeliversAgainAtOnce", HANG, "work-stops", "delivers it again"),
+    ("ForgetsToDequeue", "in_the_queue", "work-stops", "off the queue"),
+    ("ServerLeaksAtALeaver", "all_workers", "service-recovers", "every path"),
     ("TrustsItsServer", "server_is_frozen", "caller-answered", "deadline of its own"),
     ("LimitsEachReceive", "drips all]", "caller-answered", "one deadline"),
     ("LimitsOnlyTheHeader", "drips end]", "caller-answered", "one deadline"),
@@ -102,6 +105,11 @@ def test_a_wait_for_a_worker_is_judged_as_the_target_says(tmp_path):
 
     assert (len(sound), troubles(sound)) == (2, {})
     assert "good-work-unharmed" in broken(*unsound.values())
+
+
+def test_a_full_system_may_refuse_while_its_jobs_are_within_their_grace(tmp_path):
+    _, results = run(tmp_path, write(tmp_path, "RefusesWhenFull"), "more_hung")
+    assert [one.outcome for one in results.values()] == ["held"]
 
 
 def test_work_that_goes_on_for_a_caller_that_has_left(tmp_path):
