@@ -7,7 +7,7 @@ from msgspec import structs
 
 from harness.checks.check import HELD, Case, Harm, Violation, check
 from harness.guarantees import GOOD_WORK_UNHARMED, SERVICE_RECOVERS
-from harness.history import History
+from harness.history import History, Job
 from harness.history.events import (
     JobBegan,
     Stalled,
@@ -41,16 +41,19 @@ def work_continues(history: History) -> Iterator[Case]:
 
 def _turned_away(history: History) -> Iterator[Case]:
     """Only a fault or a crowd excuses that. Of several in a row, the first says it all."""
-    is_down = False
+    was_down = False
     for job in history.jobs:
-        was_down, is_down = is_down, history.is_turned_away(job)
-        if is_down and (history.is_crowded(job) or history.is_disturbed(job)):
-            is_down = False
-        is_down &= job.began.fate == "returns" or not history.had_no_time_to_start(job)
+        is_down = history.is_turned_away(job) and not _is_excused(history, job)
         if is_down and not was_down:
             text = f"{job} was never run, though no fault was in its way: {job.ended.message}"
             guarantee = GOOD_WORK_UNHARMED if job.began.fate == "returns" else ""
             yield Violation(job.ended.t, job.device, text, guarantee)
+        was_down = is_down
+
+
+def _is_excused(history: History, job: Job) -> bool:
+    is_cut_off_early = job.began.fate != "returns" and history.had_no_time_to_start(job)
+    return is_cut_off_early or history.is_crowded(job) or history.is_disturbed(job)
 
 
 @check(

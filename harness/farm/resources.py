@@ -1,5 +1,6 @@
 """What machines hold and use, which shows leaks and drift."""
 
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 
 import trio
@@ -35,8 +36,10 @@ class ResourceWatcher:
 
         `use` returns whether the machine could be used.
         """
-        allowed, found = at_rest, await self._settle(name, at_rest)
-        growing = set(GROWING)
+        # Most servers keep a thread from their first job, so threads are waited for only briefly.
+        await self._settle(name, structs.replace(at_rest, threads=sys.maxsize))
+        found = await self._settle(name, at_rest, self._waits.limits.slack_s / 4)
+        allowed, growing = at_rest, set(GROWING)
         for _ in range(_USES):
             if not (growing := growing.intersection(found.exceeds(allowed))):
                 break
@@ -46,12 +49,14 @@ class ResourceWatcher:
                 allowed = _allowing(allowed, found, set(GROWING) - growing)
         self._record(name, found, allowed, when)
 
-    async def _settle(self, name: str, allowed: ResourceCount) -> ResourceCount:
+    async def _settle(
+        self, name: str, allowed: ResourceCount, within_s: float | None = None
+    ) -> ResourceCount:
         async def count() -> ResourceCount:
             return self._machines[name].count_resources()
 
-        grace_s = self._waits.limits.grace_s
-        return await self._waits.poll(count, lambda found: not found.exceeds(allowed), grace_s)
+        within_s = within_s or self._waits.limits.grace_s
+        return await self._waits.poll(count, lambda found: not found.exceeds(allowed), within_s)
 
     def _record(self, name: str, found: ResourceCount, allowed: ResourceCount, when: str) -> None:
         self._recorder.add(CensusTaken(self._recorder.now(), name, found, allowed, when))

@@ -13,9 +13,7 @@ from harness.history import events as e
 from harness.history.description import Description
 
 E = TypeVar("E", bound=e.Event)
-
-
-_JOBS_IN_A_GRACE = 64
+_JOBS_IN_A_GRACE = 64  # That are looked back on, so that a soak is judged in linear time.
 
 
 class FaultWindow(NamedTuple):

@@ -148,3 +148,12 @@ def test_explore_finds_a_bug_on_real_processes_and_its_replay_finds_the_target(t
     assert "The smallest failure found:\n1. Send these jobs" in ran.stdout
     assert "nothing leaks: violated" in again.stdout
     assert not FARM_WORDS.search(ran.stdout.replace(str(tmp_path), ""))
+
+
+def test_explore_says_when_a_failure_does_not_repeat(tmp_path):
+    flags = f"--target={write(tmp_path, 'LeaksAFileOnce')}", "--require=service-recovers"
+    ran = command("rpcharness", "explore", *flags, "--seed=1", cwd=tmp_path)
+
+    assert ran.returncode == 1, ran.stdout + ran.stderr
+    assert "This schedule failed in one run of two" in ran.stdout
+    assert "nothing leaks: violated" in ran.stdout
