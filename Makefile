@@ -29,7 +29,8 @@ test: .venv/.dev
 test-all: .venv/.all
 	$(BIN)/pytest tests/ -n $(JOBS) --dist worksteal -m "$(MARKS)"
 
-test-rest: MARKS = $(HEAVY)
+# Without the few longest, .ci/run keeps within its half hour.
+test-rest: MARKS = ($(HEAVY)) and not long
 test-rest: test-all
 
 lint: .venv/.dev

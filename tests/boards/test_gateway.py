@@ -43,6 +43,7 @@ def during_a_hang(gateway, board, harm):
 
 
 @each_way
+@pytest.mark.long
 def test_metaschedule_measures_every_trial_through_six_faults(daemons, tmp_path, way):
     with Board(tmp_path, way) as board:
         gateway = Gateway(daemons, {"name": "pi", "command": STOCK_SERVER, **board.where})

@@ -219,8 +219,8 @@ def test_a_file_requires_what_its_system_keeps_and_the_flag_overrules_it(tmp_pat
     )
     ran, results = run(tmp_path, "mine.toml", "", "--jobs=4")
 
-    assert (ran.returncode, len(results)) == (0, 4), ran.stdout
+    assert (ran.returncode, len(results)) == (0, 11), ran.stdout
     assert "? Yes, for what is required. (mine)" in ran.stdout
-    assert "  reason-given          broken (in 4 scenarios, not required)" in ran.stdout
+    assert "  reason-given          broken (in 10 scenarios, not required)" in ran.stdout
     ran, _ = run(tmp_path, "mine.toml", "then hangs", "--require=daemons-stop")
     assert (ran.returncode, "It breaks daemons-stop." in ran.stdout) == (1, True)

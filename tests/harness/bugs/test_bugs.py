@@ -150,6 +150,7 @@ def test_explore_finds_a_bug_on_real_processes_and_its_replay_finds_the_target(t
     assert not FARM_WORDS.search(ran.stdout.replace(str(tmp_path), ""))
 
 
+@pytest.mark.long
 def test_explore_says_when_a_failure_does_not_repeat(tmp_path):
     flags = f"--target={write(tmp_path, 'LeaksAFileOnce')}", "--require=service-recovers"
     ran = command("rpcharness", "explore", *flags, "--seed=1", cwd=tmp_path)

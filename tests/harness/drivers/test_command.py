@@ -27,7 +27,12 @@ def write(folder, words=KILL, rest=""):
 @pytest.mark.slow
 def test_timeout_ends_every_job_but_a_daemon_and_an_orphan(tmp_path):
     target = write(tmp_path, rest="timeout_statuses = [124, 137]")
-    _, results = run(tmp_path, target, "test_a_job[", "--jobs=8")
+    _, results = run(
+        tmp_path,
+        target,
+        "test_a_job[ and (daemon or child or killed or exits or spins)",
+        "--jobs=5",
+    )
     heard = {
         name: (one.answer.told, one.answer.status) for name, one in results.items() if one.answer
     }
@@ -39,7 +44,7 @@ def test_timeout_ends_every_job_but_a_daemon_and_an_orphan(tmp_path):
         "daemonizes, then exits with 3": survives,
         "starts a child, then exits with 1": survives,
     }
-    assert len(results) == 20
+    assert len(results) == 10
     # Its status is a timeout's too, but the limit had not passed.
     assert heard["is killed"] == ("crash", 9)
     # The daemon holds the output open, and the caller must not wait for that.

@@ -14,6 +14,7 @@ LIVES_ON = ["job is dead"]
 BREAKS = ["service returns", "work continues"]
 
 
+@pytest.mark.long
 def test_hung_jobs_live_on_and_a_dead_worker_breaks_the_pool(tmp_path):
     ran, results = run(
         tmp_path, "process-pool", "", "--write-expected=k", "--junitxml=j", "--jobs=8"

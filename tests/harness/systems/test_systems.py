@@ -35,7 +35,7 @@ def write(folder, driver, rest=""):
         ("gunicorn-threads", "lives on", "nothing", "https://gunicorn.org/", True),
         ("celery", "dies", "timeout TimeLimitExceeded", None, True),
         ("celery-threads", "lives on", "nothing", "https://docs.celeryq.dev/", False),
-        ("ray", "dies", "timeout GetTimeoutError", None, True),
+        pytest.param("ray", "dies", "timeout GetTimeoutError", None, True, marks=pytest.mark.long),
     ],
     ids=["grpc", "gunicorn", "gunicorn-threads", "celery", "celery-threads", "ray"],
 )

@@ -41,6 +41,7 @@ def presence(t, change, device="a:1"):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_real_farms_counts_are_what_was_injected(daemons):
     farm = Farm(daemons)
     farm.run(minutes=0)

@@ -24,6 +24,7 @@ def test_our_runner_through_a_segfault_a_reboot_a_freeze_and_a_tracker_restart(d
         assert evidence in night.tuner.log
 
 
+@pytest.mark.long
 def test_our_runner_on_a_stock_farm_where_two_of_four_devices_are_sick(daemons):
     night = Night(daemons, stock=True, runner="ours", sick=2, trials=32)
 
