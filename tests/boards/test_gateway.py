@@ -97,6 +97,7 @@ def test_metaschedule_measures_every_trial_through_six_faults(daemons, tmp_path,
 
 
 @each_way
+@pytest.mark.long
 def test_the_reboot_report(daemons, tmp_path, way):
     """16 tasks of 10 trials. The first of task 5 sticks where only a reboot ends it."""
 

@@ -137,6 +137,7 @@ def test_time_to_recover_is_the_systems_and_not_the_graces(tmp_path):
     assert recover_s < 2  # The next call's own limit, which it kept.
 
 
+@pytest.mark.long
 def test_explore_finds_a_bug_on_real_processes_and_its_replay_finds_the_target(tmp_path):
     target = write(tmp_path, "LeaksAFile")
     flags = f"--target={target}", "--require=service-recovers", "--seed=1", "--jobs=2"

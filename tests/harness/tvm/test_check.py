@@ -43,6 +43,7 @@ def test_each_device_of_a_mixed_farm_gets_each_kernel(daemons, check, tmp_path):
 
 
 @pytest.mark.tvm
+@pytest.mark.long
 def test_a_stock_farm_is_not(daemons, check):
     hub = daemons.tracker(stock=True)
     server = daemons.server(hub, stock=True)

@@ -7,6 +7,7 @@ pytestmark = pytest.mark.tvm
 PERFECT = {"measured": TRIALS, "failed": 0, "right": True}
 
 
+@pytest.mark.long
 def test_an_unchanged_script_with_the_stock_runner(daemons):
     night = Night(daemons, stock=False, runner="stock")
 
