@@ -48,8 +48,12 @@ class CommandDriver(Driver):
         message += f", saying: {complaint}" if complaint else ""
         if is_late and status in settings.timeout_statuses:
             raise TimedOut(message)
-        is_signal = 0 < status - _SIGNALLED < signal.NSIG
-        raise WorkerEnded(_SIGNALLED - status if is_signal else status, message)
+        raise WorkerEnded(from_shell(status), message)
+
+
+def from_shell(status: int) -> int:
+    """An exit code, or minus the signal that a shell's status stands for."""
+    return _SIGNALLED - status if 0 < status - _SIGNALLED < signal.NSIG else status
 
 
 def _run(arguments: list[str]) -> tuple[int, str, str]:

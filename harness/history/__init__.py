@@ -163,7 +163,7 @@ class History:
 
     def is_crowded(self, job: Job) -> bool:
         """Every worker may have been busy, if only with a job that was still within its grace."""
-        t, own = job.began.t, self._jobs_by_device[job.device]
+        t, own = job.began.t, self.jobs_by_device[job.device]
         place = bisect_left(own, t, key=lambda one: one.began.t)
         dying = [
             one
@@ -190,7 +190,7 @@ class History:
         return limit_s <= job.began.busy_s <= limit_s + self.limits.grace_s
 
     def calls_after(self, device: str, t: float) -> Iterator[Job]:
-        own = self._jobs_by_device[device]
+        own = self.jobs_by_device.get(device, [])
         return islice(own, bisect_left(own, t, key=lambda job: job.began.t), None)
 
     def is_served(self, job: Job) -> bool:
@@ -199,11 +199,11 @@ class History:
         return job.ended.outcome == "ok" if is_good else not self.is_turned_away(job)
 
     @cached_property
-    def _jobs_by_device(self) -> dict[str, list[Job]]:
+    def jobs_by_device(self) -> dict[str, list[Job]]:
         by_device = defaultdict(list)
         for job in self.jobs:
             by_device[job.device].append(job)
-        return by_device
+        return dict(by_device)
 
     @cached_property
     def _disturbed_spans(self) -> dict[str, list[tuple[float, float]]]:

@@ -1,7 +1,6 @@
 """A history cut down to what a chart can show. Violations are not here, so none is thinned away."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby, islice
 
@@ -100,15 +99,13 @@ def span(lane: str, start: float, end: float, kind: str, label: str) -> Span:
 
 
 def _job_spans(history: History, column_s: float) -> Iterator[Span]:
-    by_device: dict[str, list[Job]] = defaultdict(list)
     for job in history.jobs:
-        by_device[job.device].append(job)
         alive = [seen for seen in job.sightings if seen.alive]
         if alive and alive[-1].t > job.closed_at + history.limits.slack_s / 5:
             yield span(job.device, job.closed_at, alive[-1].t, "survivor", f"{job} is still alive")
     # In a crowded run, good trials with no visible gap between them are one span.
     gap_s = column_s / 2 if len(history.jobs) > 2 * _COLUMNS else -1
-    for device, jobs in by_device.items():
+    for device, jobs in history.jobs_by_device.items():
         bundles: list[list[Job]] = []
         for job in jobs:
             last = bundles[-1][-1].ended if bundles else None

@@ -4,13 +4,13 @@ import subprocess
 from dataclasses import dataclass
 
 from harness.drivers.call import KernelCall
+from harness.drivers.command import from_shell
 from harness.drivers.driver import Driver
 from harness.drivers.errors import TimedOut, WorkerEnded
 from harness.history.remarks import read_remarks
 from harness.targets.system import System
 
 _PID_NAMESPACE = "unshare", "--map-current-user", "--pid", "--fork", "--kill-child"
-_SIGNALLED = 128  # A shell reports a signal as this much more than its number.
 
 
 class SubprocessDriver(Driver):
@@ -36,7 +36,4 @@ class SubprocessDriver(Driver):
             raise TimedOut(code="TimeoutExpired") from None
         if (reply := job.read_output(ran.stdout)) and not ran.returncode:
             return reply
-        status = ran.returncode
-        raise WorkerEnded(
-            _SIGNALLED - status if status > _SIGNALLED else status, ran.stderr.strip()
-        )
+        raise WorkerEnded(from_shell(ran.returncode), ran.stderr.strip())
